@@ -1,0 +1,56 @@
+// The host twin of the product's ptx.cuh. The instructions themselves are in kernel/ptx.cpp.
+#pragma once
+
+namespace ptx {
+
+using sim::copy_async_16;
+using sim::copy_async_wait;
+using sim::exp2_approx;
+using sim::f16_to_f32;
+using sim::f32_to_bf16;
+using sim::f32_to_f16;
+using sim::f32_to_tf32;
+
+inline unsigned pack_f16(float low, float high) {
+  return f32_to_f16(low) | unsigned{f32_to_f16(high)} << 16;
+}
+
+inline unsigned pack_bf16(float low, float high) {
+  return f32_to_bf16(low) | unsigned{f32_to_bf16(high)} << 16;
+}
+
+template <class T>
+inline void unpack_fragment(T (&fragment)[4], sim::Four<T> values) {
+  fragment[0] = values.x;
+  fragment[1] = values.y;
+  fragment[2] = values.z;
+  fragment[3] = values.w;
+}
+
+inline void load_matrices(unsigned (&fragment)[4], const void* shared_row) {
+  unpack_fragment(fragment, sim::load_matrices(shared_row, false));
+}
+
+inline void load_matrices_transposed(unsigned (&fragment)[4], const void* shared_row) {
+  unpack_fragment(fragment, sim::load_matrices(shared_row, true));
+}
+
+template <sim::MmaType kType>
+inline void mma_of(float (&sum)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+  unpack_fragment(
+      sum, sim::mma(kType, {sum[0], sum[1], sum[2], sum[3]}, {a[0], a[1], a[2], a[3]}, b0, b1));
+}
+
+inline void mma_f16(float (&sum)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+  mma_of<sim::MmaType::kF16>(sum, a, b0, b1);
+}
+
+inline void mma_bf16(float (&sum)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+  mma_of<sim::MmaType::kBf16>(sum, a, b0, b1);
+}
+
+inline void mma_tf32(float (&sum)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+  mma_of<sim::MmaType::kTf32>(sum, a, b0, b1);
+}
+
+}  // namespace ptx
