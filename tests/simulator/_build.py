@@ -18,10 +18,8 @@ CUBLASLT = "libcublasLt.so.13"
 # In load order: the second finds the first's queues and memory among the global symbols.
 LIBRARIES = {DRIVER: ("core", "kernel", "driver"), CUBLASLT: ("cublaslt",)}
 
-_FLAGS = (
-    "-std=c++20 -O2 -Wall -Wextra -pipe -shared -fPIC"
-    " -fno-semantic-interposition -fno-strict-aliasing -ffp-contract=off"
-).split()
+_FLAGS = ["-std=c++20", "-O2", "-Wall", "-Wextra", "-pipe", "-shared", "-fPIC"]
+_FLAGS += ["-fno-semantic-interposition", "-fno-strict-aliasing", "-ffp-contract=off"]
 
 
 @functools.cache

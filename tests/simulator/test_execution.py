@@ -42,7 +42,7 @@ def test_grid_of_three_dimensions_covers_each_element_once():
 def test_barriers_shuffles_and_atomics():
     values = np.arange(128, dtype=np.int32)
     stream = arrays.Stream()
-    out = arrays.empty((128, 7), np.int64, stream)
+    out = arrays.empty((128, 10), np.int64, stream)
     totals = arrays.array(np.zeros(3, np.uint64), stream)
     geometry = {"grid": (2, 1, 1), "block": (64, 1, 1), "shared": 256}
     launch("cooperate", stream, arrays.array(values, stream), out, totals, **geometry)
@@ -56,6 +56,9 @@ def test_barriers_shuffles_and_atomics():
         (values ^ 1) * np.tile([3, 5], 64),
         values ^ 1,
         values + (values % 32 != 31),
+        values - (values % 32 != 0),
+        np.full(128, 0x11111111),
+        2 * values + np.minimum(values, 9),
     ]
     np.testing.assert_array_equal(out.get().T, expected)
     assert totals.get().tolist() == [values.sum(), 127, 2 * values.sum()]

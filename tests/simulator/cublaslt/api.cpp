@@ -16,7 +16,8 @@ constexpr uint32_t kFullAlignment = 256;
 struct Preference {
   uint64_t max_workspace_bytes = 0;
   uint32_t reduction_schemes = CUBLASLT_REDUCTION_SCHEME_MASK;
-  std::array<uint32_t, 4> alignments{kFullAlignment, kFullAlignment, kFullAlignment, kFullAlignment};
+  std::array<uint32_t, 4> alignments{kFullAlignment, kFullAlignment, kFullAlignment,
+                                     kFullAlignment};
 };
 
 // What the heuristic writes into the opaque cublasLtMatmulAlgo_t: all that it was promised.
@@ -94,7 +95,9 @@ uint64_t fingerprint(const Problem& problem) {
   return std::hash<std::string>{}(text);
 }
 
-uint32_t alignment_of(uintptr_t address) { return 1u << std::countr_zero(address | kFullAlignment); }
+uint32_t alignment_of(uintptr_t address) {
+  return 1u << std::countr_zero(address | kFullAlignment);
+}
 
 Algorithm choose_algorithm(const Problem& problem, const Preference& preference) {
   // Like a split-K kernel, a deep product wants room for partial sums if it may have it.
@@ -183,7 +186,8 @@ cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t handle,
       case CUBLASLT_MATMUL_DESC_TRANSB: return value.copy_to(operation.transform_b);
       case CUBLASLT_MATMUL_DESC_EPILOGUE: return value.copy_to(operation.epilogue);
       case CUBLASLT_MATMUL_DESC_BIAS_POINTER: return value.copy_to(operation.bias);
-      case CUBLASLT_MATMUL_DESC_BIAS_BATCH_STRIDE: return value.copy_to(operation.bias_batch_stride);
+      case CUBLASLT_MATMUL_DESC_BIAS_BATCH_STRIDE:
+        return value.copy_to(operation.bias_batch_stride);
       case CUBLASLT_MATMUL_DESC_BIAS_DATA_TYPE: return value.copy_to(operation.bias_type);
       default: refuse_attribute(attribute);
     }

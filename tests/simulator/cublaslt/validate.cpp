@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "core/errors.h"
 #include "cublaslt/problem.h"
 
@@ -18,7 +20,7 @@ void validate_layout(const Layout& layout, bool may_broadcast_columns) {
       "only float32, float16 and bfloat16 matrices are modelled");
   require_supported(layout.order == CUBLASLT_ORDER_COL, "only column order is modelled");
   require_valid(layout.rows > 0 && layout.columns > 0, "a matrix is empty");
-  require_supported(layout.rows <= INT32_MAX && layout.columns <= INT32_MAX && layout.ld <= INT32_MAX,
+  require_supported(std::max(layout.rows, layout.columns) <= INT32_MAX && layout.ld <= INT32_MAX,
                     "a size or leading dimension does not fit int32");
   require_valid(layout.ld >= int64_t(layout.rows) || (may_broadcast_columns && layout.ld == 0),
                 "a leading dimension is below the row count");

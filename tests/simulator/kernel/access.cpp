@@ -38,7 +38,7 @@ struct Cell {
 struct Page {
   Region* region = nullptr;
   int cell_shift = 4;
-  std::vector<Cell> cells;
+  std::vector<Cell> cells = {};
 };
 
 struct RecentPage {
@@ -96,7 +96,7 @@ __attribute__((noinline)) Page* find_page(Span span, Access access, Site site) {
     if (access == Access::kRead && is_constant(span)) return nullptr;
     Region* region = is_device_address(span.begin) ? nullptr : shared_region_near(span.begin);
     if (!region) region = &global_region(span, access, site);
-    found = pages.emplace(number, Page{region, 4, {}}).first;
+    found = pages.emplace(number, Page{region}).first;
   }
   recent_pages[number % std::size(recent_pages)] = {number, &found->second};
   return &found->second;
@@ -269,8 +269,8 @@ extern "C" {
 
 void __tsan_init() {}
 
-#define SIM_ACCESS_HOOKS(bytes)                                                                  \
-  void __tsan_read##bytes(void* at) { check_sized<bytes, Access::kRead>(at, SIM_SITE); }         \
+#define SIM_ACCESS_HOOKS(bytes)                                                          \
+  void __tsan_read##bytes(void* at) { check_sized<bytes, Access::kRead>(at, SIM_SITE); } \
   void __tsan_write##bytes(void* at) { check_sized<bytes, Access::kWrite>(at, SIM_SITE); }
 SIM_ACCESS_HOOKS(1)
 SIM_ACCESS_HOOKS(2)

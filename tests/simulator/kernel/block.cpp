@@ -188,7 +188,7 @@ void run_grid(const Launch& launch, const Work& work) {
 
 void meet_warp(unsigned mask, WarpInstruction instruction, void* operands, Site site) {
   Thread& self = *current_thread;
-  if (!(mask >> self.lane() & 1)) fail(site, "divergent warp instruction: the mask omits this lane");
+  if (!(mask >> self.lane() & 1)) fail(site, "divergent warp instruction: not in its own mask");
   self.site = site;
   self.mask = mask & existing_lanes(self);
   self.instruction = instruction;

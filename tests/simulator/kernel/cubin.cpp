@@ -32,7 +32,8 @@ std::optional<unsigned> Cubin::launch_bound(const std::string& entry) const {
   const auto words = elf_.contents<uint32_t>(".nv.info." + entry);
   for (size_t at = 0; at < words.size(); ++at) {
     if ((words[at] & 0xff) != kHasPayload) continue;
-    if ((words[at] >> 8 & 0xff) == kMaxThreads) return words[at + 1] * words[at + 2] * words[at + 3];
+    const uint32_t* payload = &words[at] + 1;
+    if ((words[at] >> 8 & 0xff) == kMaxThreads) return payload[0] * payload[1] * payload[2];
     at += (words[at] >> 16) / sizeof(uint32_t);
   }
   return std::nullopt;

@@ -64,7 +64,7 @@ class Scratch {
     rmdir(path.c_str());
   }
 
-  const std::string& file(const std::string& name) { return files_.emplace_back(path + "/" + name); }
+  std::string file(const std::string& name) { return files_.emplace_back(path + "/" + name); }
 
   void run(const std::vector<std::string>& command) const {
     const Outcome outcome = run_command(command, path);
@@ -90,11 +90,12 @@ void compile(const Recipe& recipe, const std::string& library) {
   std::vector<std::string> command{"g++"};
   command.insert(command.end(), std::begin(kCompileFlags), std::end(kCompileFlags));
   for (const std::string& option : recipe.options) {
-    if (option.starts_with("-D") || option.starts_with("--define-macro=")) command.push_back(option);
+    const bool is_macro = option.starts_with("-D") || option.starts_with("--define-macro=");
+    if (is_macro) command.push_back(option);
   }
-  command.insert(command.end(),
-                 {format("-D__CUDA_ARCH__=%d0", compute_capability()), "-I.", "-I" + shim, "-include",
-                  shim + "/language.h", "-c", "-x", "c++", main, "-o", scratch.file("kernel.o")});
+  command.push_back(format("-D__CUDA_ARCH__=%d0", compute_capability()));
+  command.insert(command.end(), {"-I.", "-I" + shim, "-include", shim + "/language.h"});
+  command.insert(command.end(), {"-c", "-x", "c++", main, "-o", scratch.file("kernel.o")});
   scratch.run(command);
   // Calling the linker directly saves two processes and the search for libraries.
   const std::string linked = scratch.file("kernel.so");

@@ -33,10 +33,10 @@ constexpr int warpSize = 32;
 using size_t = decltype(sizeof(0));
 using uint3 = sim::Index;
 
-#define SIM_VECTORS(name, T)                                                   \
-  struct alignas(2 * sizeof(T)) name##2 { T x, y; };                           \
-  struct alignas(4 * sizeof(T)) name##4 { T x, y, z, w; };                     \
-  inline name##2 make_##name##2(T x, T y) { return {x, y}; }                   \
+#define SIM_VECTORS(name, T)                                 \
+  struct alignas(2 * sizeof(T)) name##2 { T x, y; };         \
+  struct alignas(4 * sizeof(T)) name##4 { T x, y, z, w; };   \
+  inline name##2 make_##name##2(T x, T y) { return {x, y}; } \
   inline name##4 make_##name##4(T x, T y, T z, T w) { return {x, y, z, w}; }
 SIM_VECTORS(float, float)
 SIM_VECTORS(int, int)
@@ -115,14 +115,14 @@ constexpr Entry entry_of(void (*)(Parameters...)) {
 
 }  // namespace sim
 
-#define SIM_EXPORT(kernel)                                                           \
+#define SIM_EXPORT(kernel)                                                             \
   extern "C" __attribute__((visibility("default"))) const sim::Entry simulator_entry = \
       sim::entry_of<kernel>(kernel);
 
-#define SIM_SHUFFLE(name, mode)                                                    \
-  template <class T>                                                               \
-  inline auto name(unsigned mask, T value, int operand, int width = 32) {          \
-    return sim::from_word<decltype(+value)>(                                       \
+#define SIM_SHUFFLE(name, mode)                                                        \
+  template <class T>                                                                   \
+  inline auto name(unsigned mask, T value, int operand, int width = 32) {              \
+    return sim::from_word<decltype(+value)>(                                           \
         sim::shuffle(sim::Shuffle::mode, mask, sim::to_word(+value), operand, width)); \
   }
 SIM_SHUFFLE(__shfl_sync, kIndex)
@@ -130,12 +130,12 @@ SIM_SHUFFLE(__shfl_up_sync, kUp)
 SIM_SHUFFLE(__shfl_down_sync, kDown)
 SIM_SHUFFLE(__shfl_xor_sync, kXor)
 
-#define SIM_ATOMIC(name, updated)                                        \
-  template <class T>                                                     \
-  inline T name(T* address, typename sim::Exactly<T>::Type value) {      \
+#define SIM_ATOMIC(name, updated)                                          \
+  template <class T>                                                       \
+  inline T name(T* address, typename sim::Exactly<T>::Type value) {        \
     const T old = sim::from_word<T>(sim::atomic_load(address, sizeof(T))); \
-    sim::atomic_store(address, sizeof(T), sim::to_word<T>(updated));     \
-    return old;                                                          \
+    sim::atomic_store(address, sizeof(T), sim::to_word<T>(updated));       \
+    return old;                                                            \
   }
 SIM_ATOMIC(atomicAdd, sim::wrapping_add(old, value))
 SIM_ATOMIC(atomicExch, value)
