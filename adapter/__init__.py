@@ -1,0 +1,63 @@
+"""Run ops on any framework's tensors, without a copy, on CUDA and on the CPU.
+
+>>> x = ad.from_dlpack(np.ones((2, 4), np.float32))
+>>> x.softmax(-1).numpy()[0]
+array([0.25, 0.25, 0.25, 0.25], dtype=float32)
+"""
+
+from . import ops
+from ._control import get_num_threads, set_num_threads, synchronize
+from ._core.device import Device
+from ._core.dtype import (
+    DType,
+    bfloat16,
+    complex64,
+    complex128,
+    float8_e4m3fn,
+    float8_e5m2,
+    float8_e8m0fnu,
+    float16,
+    float32,
+    float64,
+    int8,
+    int16,
+    int32,
+    int64,
+    uint8,
+    uint16,
+    uint32,
+    uint64,
+)
+from ._core.dtype import bool_ as bool
+from ._core.errors import VendorError
+from ._core.explain import explain
+from ._core.layout import Size
+from ._core.tensor import Tensor
+from .ops._exchange import from_dlpack, from_numpy
+from .ops._factories import (
+    arange,
+    empty,
+    empty_like,
+    eye,
+    full,
+    full_like,
+    linspace,
+    ones,
+    ones_like,
+    tensor,
+    zeros,
+    zeros_like,
+)
+from .ops._methods import attach_methods as _attach_methods
+
+__version__ = "0.1.0"
+__all__ = [
+    "DType", "Device", "Size", "Tensor", "VendorError",
+    "arange", "bfloat16", "bool", "complex64", "complex128", "empty", "empty_like", "explain",
+    "eye", "float8_e4m3fn", "float8_e5m2", "float8_e8m0fnu", "float16", "float32", "float64",
+    "from_dlpack", "from_numpy", "full", "full_like", "get_num_threads", "int8", "int16", "int32",
+    "int64", "linspace", "ones", "ones_like", "ops", "set_num_threads", "synchronize", "tensor",
+    "uint8", "uint16", "uint32", "uint64", "zeros", "zeros_like",
+]  # fmt: skip
+
+_attach_methods()

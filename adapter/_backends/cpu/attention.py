@@ -1,0 +1,39 @@
+"""Picks an attention kernel."""
+
+from __future__ import annotations
+
+from ..._core.layout import ceil_div, round_up
+from ..._core.primitives import Attention, Lookup
+from ..._kernels.cpu import attention as kernels
+from ..._kernels.cpu.target import TILE_ROWS, WIDE
+from .launch import check_indices, launch, scratch_for, thread_count
+
+
+def lower_attention(work: Attention) -> None:
+    out, q, k, v, mask = work[:5]
+    batch, heads, queries, head_size = q.shape
+    keys, value_size = v.shape[2:]
+    if work.kv_lengths:
+        check_indices(Lookup(work.kv_lengths, keys + 1, 0))
+    depth, breadth = round_up(head_size, WIDE), round_up(value_size + TILE_ROWS, WIDE)
+    if queries <= WIDE // 4:
+        kernel, items, floats = kernels.attention_by_rows, batch * heads * queries, depth + breadth
+    else:
+        kernel, mask = kernels.attention_by_tiles, mask and mask.swap(-1, -2)
+        items = batch * heads * ceil_div(queries, kernels.QUERY_BLOCK)
+        floats = (kernels.KEY_BLOCK + kernels.QUERY_BLOCK) * (depth + breadth)
+    cost = batch * heads * queries * keys * (head_size + value_size)
+    workers = min(thread_count(cost), items)
+    launch(
+        out.program,
+        kernel,
+        [
+            [batch, heads, heads // k.shape[1], queries, keys, head_size, value_size],
+            *(out, q, k, v, mask),
+            [work.scale, int(work.causal), work.window, work.softcap or None, work.kv_lengths],
+            scratch_for(out.program, workers, floats),
+        ],
+        items=items,
+        work=cost,
+        max_threads=workers,
+    )

@@ -1,0 +1,97 @@
+"""Adds a kernel to a program, and decides how threads share it."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Collection, Sequence
+
+from ..._core.arguments import Argument, Packed
+from ..._core.dtype import float32
+from ..._core.errors import index_error
+from ..._core.layout import round_up
+from ..._core.primitives import Lookup
+from ..._core.program import Program
+from ..._core.value import Value
+from ..._kernels.cpu import elementwise, pool
+from ..._kernels.cpu.entry import Kernel
+from .. import threads
+from ..rows import Rows, distinct_indices
+from .compiler import kernel_address
+from .workers import POOL, launcher
+
+# Work is counted in elements streamed, at very roughly a quarter of a nanosecond each.
+# Below this, another thread costs more than it saves, and so does releasing the GIL.
+WORK_PER_THREAD = 24_000
+_WORK_PER_CHUNK = 200_000
+_MAX_CHUNKS_PER_THREAD = 32
+# A result this large would push its own start out of the cache, so it is written past it.
+_STREAMED_BYTES = 16 << 20
+
+
+def thread_count(work: int) -> int:
+    return max(min(threads.count, work // WORK_PER_THREAD), 1)
+
+
+def launch(
+    program: Program,
+    kernel: Kernel,
+    arguments: Sequence[Argument],
+    *,
+    items: int,
+    work: int,
+    max_threads: int = threads.MAX_THREADS,
+    streams: Collection[Value | None] = (),
+) -> None:
+    """Run `kernel` over `items`. `streams` are results that it writes once, in whole vectors."""
+    packed = Packed(arguments, lambda array: array in streams and _is_worth_streaming(array))
+    run = _bind(kernel, packed, items, work, min(thread_count(work), items, max_threads))
+    program.launch(run, packed.operands, "adapter", kernel.__name__)
+
+
+def scratch_for(program: Program, workers: int, floats: int) -> Value:
+    """A row of float32 for each thread."""
+    return program.empty((workers, round_up(floats, 16)), float32)
+
+
+def check_indices(lookup: Lookup) -> None:
+    """Raise IndexError, before any later launch, if an index is out of range."""
+    indices = distinct_indices(lookup).unsqueeze(-1)
+    rows = Rows([indices])
+    packed = Packed([rows.extents, rows(indices), lookup.low, lookup.size], lambda array: False)
+    find_bad_index = _bind(elementwise.find_bad_index, packed, rows.count, rows.count, 1)
+    op, name, low, end = indices.program.op, indices.name, lookup.low, lookup.size
+
+    def check(address: int) -> None:
+        if bad := find_bad_index(address):
+            raise index_error(op, name, bad, low, end)
+
+    indices.program.launch(check, packed.operands, "adapter", "find_bad_index")
+
+
+def _bind(
+    kernel: Kernel, packed: Packed, items: int, work: int, sharing: int
+) -> Callable[..., int]:
+    if len(packed.words) > pool.MAX_WORDS:
+        raise ValueError("the operands have too many axes that cannot be merged")
+    chunks = 1
+    if sharing > 1:
+        POOL.grow(sharing)
+        per_thread = min(max(work // (_WORK_PER_CHUNK * sharing), 1), _MAX_CHUNKS_PER_THREAD)
+        chunks = min(items, sharing * per_thread)
+    float_mask = sum(1 << i for i, slot in enumerate(packed.slots) if packed.codes[slot] == "d")
+    header = (
+        kernel_address(kernel, packed.forms),
+        POOL.address,
+        items,
+        chunks,
+        sharing,
+        work < WORK_PER_THREAD,
+        float_mask,
+        len(packed.words),
+    )
+    layout = f"={len(pool.HEADER) + len(packed.slots)}q{packed.codes}"
+    return launcher(struct.pack(layout, *header, *packed.slots, *packed.words))
+
+
+def _is_worth_streaming(array: Value) -> bool:
+    return array.numel * array.dtype.itemsize >= _STREAMED_BYTES and array.row_alignment >= 64

@@ -1,0 +1,67 @@
+"""Picks a matrix kernel and its block sizes."""
+
+from __future__ import annotations
+
+from ..._core.arguments import Argument, Constant
+from ..._core.layout import ceil_div, round_up
+from ..._core.primitives import Matmul
+from ..._kernels.cpu import matmul as kernels
+from ..._kernels.cpu.target import TILE_ROWS, WIDE
+from ..rows import Rows
+from .launch import launch, scratch_for, thread_count
+
+# Together about 500 KiB of float32, which is the smallest common L2 cache.
+_BLOCK_ROWS = 264
+_BLOCK_COLUMNS = 256
+
+
+def lower_matmul(work: Matmul) -> None:
+    out, a, b, bias, epilogue = work
+    if out.shape[-1] <= kernels.FEW_ROWS < out.shape[-2]:
+        # Few columns are few rows of the transposed product.
+        out, a, b = out.swap(-1, -2), b.swap(-1, -2), a.swap(-1, -2)
+        bias = bias and bias.swap(-1, -2)
+    (rows, columns), depth = out.shape[-2:], a.shape[-1]
+    b_is_transposed = not b.has_dense_rows or (b.strides[-2] == 1 and columns == 1)
+    right = b.swap(-1, -2) if b_is_transposed else b
+    batch = Rows([out, a, right, bias], inner=2)
+    operands = [batch(operand) for operand in (out, a, right, bias)]
+    arguments: list[Argument] = [
+        batch.extents,
+        [rows, columns, depth],
+        *operands,
+        Constant(epilogue),
+    ]
+    cost = batch.count * columns * depth * ceil_div(rows, 4)
+    workers = thread_count(cost)
+
+    if rows <= kernels.FEW_ROWS:
+        block_columns = _block_size(columns, kernels.MAX_COLUMNS, WIDE, batch.count, workers)
+        items = batch.count * ceil_div(columns, block_columns)
+        arguments.append(block_columns)
+        if b_is_transposed:
+            arguments.append(Constant(ceil_div(rows, ceil_div(rows, 3))))
+        kernel = kernels.matmul_dot if b_is_transposed else kernels.matmul_accumulate
+        launch(out.program, kernel, arguments, items=items, work=cost)
+        return
+
+    block_rows = _block_size(rows, _BLOCK_ROWS, TILE_ROWS, 1, 1)
+    row_blocks = batch.count * ceil_div(rows, block_rows)
+    block_columns = _block_size(columns, _BLOCK_COLUMNS, WIDE, row_blocks, workers)
+    items = row_blocks * ceil_div(columns, block_columns)
+    workers = min(workers, items)
+    floats = block_rows * (kernels.LEFT_STRIDE + block_columns + 16)
+    scratch = scratch_for(out.program, workers, floats)
+    arguments += [block_columns, block_rows, scratch, Constant(b_is_transposed)]
+    launch(
+        out.program, kernels.matmul_blocked, arguments, items=items, work=cost, max_threads=workers
+    )
+
+
+def _block_size(extent: int, limit: int, multiple: int, repeats: int, workers: int) -> int:
+    """Equal blocks of at most `limit`, so many that `repeats` of them share out evenly."""
+    fewest = ceil_div(extent, limit)
+    blocks = next(n for n in range(fewest, fewest + workers) if n * repeats % workers == 0)
+    if fewest * repeats >= 8 * workers:
+        blocks = fewest
+    return round_up(ceil_div(extent, blocks), multiple)

@@ -1,0 +1,124 @@
+"""Lowerings for the primitives that work a row at a time."""
+
+from __future__ import annotations
+
+from ..._core.arguments import Argument, Constant
+from ..._core.layout import ceil_div
+from ..._core.primitives import ArgMax, Gather, Map, Position, RmsNorm, Rotary, Scatter, Softmax
+from ..._kernels.cpu import argmax, elementwise, norm, rotary
+from ..._kernels.cpu.target import WIDE
+from ..rows import Elements, Rows
+from .launch import check_indices, launch
+
+
+def lower_map(work: Map) -> None:
+    rows = Elements([work.out, *work.inputs])
+    inputs: list[Argument] = [None if isinstance(x, Position) else rows(x) for x in work.inputs]
+    launch(
+        work.out.program,
+        elementwise.map_elements,
+        [
+            rows.extents,
+            rows.width,
+            rows(work.out),
+            inputs,
+            Constant(work.formula),
+            Constant(work.compute),
+        ],
+        items=_pieces(rows),
+        work=work.out.numel * len(inputs),
+        streams=[rows(work.out)],
+    )
+
+
+def lower_gather(work: Gather) -> None:
+    check_indices(work.lookup)
+    rows = Elements([work.out, work.source], per_row=work.lookup.indices)
+    launch(
+        work.out.program,
+        elementwise.gather,
+        [rows.extents, rows.width, rows(work.out), rows(work.source), rows.lookup(work.lookup)],
+        items=_pieces(rows),
+        work=work.out.numel,
+    )
+
+
+def lower_scatter(work: Scatter) -> None:
+    check_indices(work.lookup)
+    rows = Elements([work.source, work.out], per_row=work.lookup.indices, in_order=True)
+    launch(
+        work.out.program,
+        elementwise.scatter,
+        [rows.extents, rows.width, rows(work.out), rows(work.source), rows.lookup(work.lookup)],
+        items=_pieces(rows),
+        work=work.out.numel,
+        max_threads=1,  # In order, so that the last of repeated indices wins.
+    )
+
+
+def lower_argmax(work: ArgMax) -> None:
+    rows = Rows([work.x, work.out])
+    arguments = [rows.extents, rows.width, rows(work.out), rows(work.x)]
+    launch(work.out.program, argmax.argmax, arguments, items=rows.count, work=work.x.numel)
+
+
+def lower_softmax(work: Softmax) -> None:
+    rows = Rows(work)
+    launch(
+        work.out.program,
+        norm.softmax,
+        [rows.extents, rows.width, rows(work.out), rows(work.x)],
+        items=rows.count,
+        work=3 * work.x.numel,
+        streams=[rows(work.out)],
+    )
+
+
+def lower_rms_norm(work: RmsNorm) -> None:
+    rows = Rows([*work, *work.addends])
+    terms: list[Argument] = [rows(term) for term in (work.x, *work.addends)]
+    launch(
+        work.out.program,
+        norm.rms_norm,
+        [
+            rows.extents,
+            rows.width,
+            rows(work.out),
+            rows(work.total),
+            terms,
+            rows(work.weight),
+            rows(work.bias),
+            rows(work.post_residual),
+            work.eps,
+            Constant(work.epilogue),
+        ],
+        items=rows.count,
+        work=2 * work.x.numel * len(terms),
+        streams=[rows(work.out), rows(work.total)],
+    )
+
+
+def lower_rotary(work: Rotary) -> None:
+    if work.positions:
+        check_indices(work.positions)
+    rows = Rows([*work, work.positions and work.positions.indices])
+    pairs = work.cos.shape[-1]
+    launch(
+        work.out.program,
+        rotary.rotary,
+        [
+            rows.extents,
+            rows.width,
+            pairs,
+            *map(rows, (work.out, work.x, work.cos, work.sin)),
+            rows.lookup(work.positions),
+            Constant(work.interleaved),
+        ],
+        items=rows.count,
+        work=2 * work.x.numel,
+        streams=[rows(work.out)] if pairs % WIDE == 0 else [],
+    )
+
+
+def _pieces(rows: Rows) -> int:
+    return rows.count * ceil_div(rows.width, elementwise.PIECE)

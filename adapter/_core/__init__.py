@@ -1,0 +1,1 @@
+"""What every op and backend builds on. Nothing here imports either."""

@@ -1,0 +1,41 @@
+"""The seam between ops and the devices that run them."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from .device import Device
+from .storage import Storage, Stream
+from .tensor import Tensor
+
+
+class Backend(abc.ABC):
+    """One device: its memory, its default stream, and a lowering for each primitive."""
+
+    device: Device
+    # None where an op has finished when it returns. Otherwise also a context manager, entered
+    # around each op's launches.
+    stream: Stream | None
+    # A lowering takes a primitive and adds its launches to the primitive's program.
+    lowerings: Mapping[type, Callable[[Any], None]]
+
+    @abc.abstractmethod
+    def allocator(self, nbytes: int) -> Callable[[], Storage]:
+        """A function that returns new storage of that size. Plans make it once and keep it."""
+
+    def allocate(self, nbytes: int) -> Storage:
+        return self.allocator(nbytes)()
+
+    @abc.abstractmethod
+    def adopt(self, address: int, owner: object) -> Storage:
+        """Storage for another library's memory, which lives as long as `owner`."""
+
+    @abc.abstractmethod
+    def describe(self) -> dict[str, str]:
+        """Facts for `adapter info`."""
+
+    def transfer(self, target: Tensor, source: Tensor) -> None:
+        """Copy between equal row-major tensors on two devices. It is asked of a GPU's backend."""
+        raise NotImplementedError

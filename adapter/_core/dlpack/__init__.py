@@ -1,0 +1,1 @@
+"""The DLPack protocol, as a producer and as a consumer."""

@@ -1,0 +1,41 @@
+"""The one exception of our own, and how an op's name gets into the built-in ones."""
+
+from __future__ import annotations
+
+from types import TracebackType
+
+
+class VendorError(RuntimeError):
+    """The CUDA driver or an NVIDIA library is missing or has failed.
+
+    `library` names it, and `status` is its error code, or None if it could not be loaded.
+    """
+
+    def __init__(self, message: str, library: str = "", status: int | None = None) -> None:
+        super().__init__(message)
+        self.library = library
+        self.status = status
+
+
+class named_errors:
+    """A scope that starts the message of an error about bad input with the op's name."""
+
+    __slots__ = ("_op",)
+
+    def __init__(self, op: str) -> None:
+        self._op = op
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        if error is not None and kind in (ValueError, TypeError, IndexError, BufferError):
+            # A nested scope has named an inner step; the caller knows only the outermost.
+            reason = error.__dict__.setdefault("_reason", str(error))
+            error.args = (f"{self._op}: {reason}",)
+
+
+def index_error(op: str, argument: str, value: int, low: int, end: int) -> IndexError:
+    return IndexError(f"{op}: {argument} holds {value}, outside the range {low} to {end - 1}")

@@ -1,0 +1,128 @@
+"""The work that a backend must know how to run. Every op is written over these.
+
+Operands are checked and already broadcast when they get here, `out` is never empty, and every
+operand may have any strides and alignment. A *row* is the last axis.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from .dtype import DType
+from .formula import Formula
+from .value import Number, Value
+
+
+class Position:
+    """As an input of a Map with a one-dimensional `out`: the index of each element."""
+
+
+MapInput = Value | Number | Position | int | float
+
+
+class Map(NamedTuple):
+    """out = formula(inputs), with each input converted to `compute` and one rounding at the end."""
+
+    out: Value
+    formula: Formula
+    inputs: tuple[MapInput, ...]
+    compute: DType
+
+
+class Lookup(NamedTuple):
+    """Indices into an axis of `size` entries that lie `stride` elements apart.
+
+    An index outside `low <= index < size` is an IndexError. Negative ones count from the end.
+    """
+
+    indices: Value
+    size: int
+    stride: int
+    low: int = 0
+
+
+class Gather(NamedTuple):
+    """out[i] = source[i], read `lookup.indices[i]` entries further on."""
+
+    out: Value
+    source: Value
+    lookup: Lookup
+
+
+class Scatter(NamedTuple):
+    """out[i], `lookup.indices[i]` entries further on, = source[i]; nothing if an index is bad."""
+
+    out: Value
+    source: Value
+    lookup: Lookup
+
+
+class ArgMax(NamedTuple):
+    """The position of each row's first maximum or first NaN. `out` has rows of length 1."""
+
+    out: Value
+    x: Value
+
+
+class Matmul(NamedTuple):
+    """out[..., M, N] = epilogue(a[..., M, K] @ b[..., K, N] + bias[..., M, N]), with K > 0."""
+
+    out: Value
+    a: Value
+    b: Value
+    bias: Value | None
+    epilogue: Formula
+
+
+class Softmax(NamedTuple):
+    out: Value
+    x: Value
+
+
+class RmsNorm(NamedTuple):
+    """total = x + addends; out = epilogue(RMS(total) * weight + bias) + post_residual.
+
+    With addends, it is `total` as rounded to x's dtype that is normalised.
+    """
+
+    out: Value
+    total: Value | None
+    x: Value
+    addends: tuple[Value, ...]
+    weight: Value | None
+    bias: Value | None
+    post_residual: Value | None
+    eps: float
+    epilogue: Formula
+
+
+class Rotary(NamedTuple):
+    """Rotate the first `2 * cos.shape[-1]` features of each row and copy the rest.
+
+    With `positions`, whose rows have length 1, `cos` and `sin` are read that many entries on.
+    """
+
+    out: Value
+    x: Value
+    cos: Value
+    sin: Value
+    positions: Lookup | None
+    interleaved: bool
+
+
+class Attention(NamedTuple):
+    """Attention on [B, heads, S, D], with at least one key. A zero window or softcap is none."""
+
+    out: Value
+    q: Value
+    k: Value
+    v: Value
+    mask: Value | None
+    kv_lengths: Value | None
+    scale: float
+    causal: bool
+    window: int
+    softcap: float
+
+
+Primitive = Map | Gather | Scatter | ArgMax | Matmul | Softmax | RmsNorm | Rotary | Attention

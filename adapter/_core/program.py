@@ -1,0 +1,129 @@
+"""The launches that one call of an op comes down to, collected while the op is planned."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from .backend import Backend
+from .dtype import ARITHMETIC, DType, compute_type
+from .formula import IDENTITY, Formula
+from .layout import Layout, Shape, check_shape, dense_strides, may_overlap_itself
+from .primitives import Map, MapInput, Primitive
+from .tensor import Tensor
+from .value import Buffer, Number, Value
+
+
+class Launch(NamedTuple):
+    """`run` is called with the address of each Value and the value of each Number."""
+
+    run: Callable[..., object]
+    operands: Sequence[Value | Number]
+    library: str
+    kernel: str
+    copied: Value | None
+
+
+class Program:
+    """Ops ask it for memory and emit primitives; the backend turns those into launches."""
+
+    def __init__(self, op: str, backend: Backend) -> None:
+        self.op = op
+        self.backend = backend
+        self.launches: list[Launch] = []
+        # Each is called with a Number's value before anything is launched, and may raise.
+        self.guards: list[tuple[Number, Callable[[float], None]]] = []
+        # What the caller passed as `out=`, or the tensor that an in-place op changes.
+        self.destination: Value | None = None
+        self._copying: Value | None = None
+
+    def argument(self, name: str, position: int, layout: Layout) -> Value:
+        buffer = Buffer(name, layout.alignment, writable=layout.writable, argument=position)
+        return Value(self, buffer, 0, layout.dtype, layout.shape, layout.strides)
+
+    def constant(self, tensor: Tensor) -> Value:
+        layout = tensor._layout
+        buffer = Buffer("constant", layout.alignment, writable=False, constant=tensor)
+        return Value(self, buffer, 0, layout.dtype, layout.shape, layout.strides)
+
+    def empty(
+        self,
+        shape: Shape,
+        dtype: DType,
+        order: Sequence[int] | None = None,
+        name: str = "temporary",
+    ) -> Value:
+        """Memory for one call. It outlives the call only if the op returns it."""
+        check_shape(shape, dtype)
+        nbytes = math.prod(shape) * dtype.itemsize
+        buffer = Buffer(name, self.backend.device._max_alignment, nbytes=nbytes)
+        return Value(self, buffer, 0, dtype, shape, dense_strides(shape, order))
+
+    def result(
+        self,
+        shape: Shape,
+        dtype: DType,
+        order: Sequence[int] | None = None,
+        *,
+        converts: bool = False,
+    ) -> Value:
+        """Where the op's result goes: the caller's destination, or else new memory.
+
+        With `converts`, the destination may have another dtype unless its kind is lower.
+        """
+        out = self.destination
+        if out is None:
+            return self.empty(shape, dtype, order, "result")
+        if out.shape != shape:
+            raise ValueError(f"{out.name} has shape {out.shape}, but the result has shape {shape}")
+        fits = converts and out.dtype in ARITHMETIC and out.dtype._kind >= dtype._kind
+        if out.dtype is not dtype and not fits:
+            raise TypeError(f"{out.name} is {out.dtype}, but the result is {dtype}")
+        if not out.buffer.writable:
+            raise ValueError(f"{out.name} is read-only")
+        if may_overlap_itself(out.shape, out.strides):
+            raise ValueError(
+                f"{out.name} cannot be written, since its elements may share memory: "
+                f"shape {out.shape}, strides {out.strides}"
+            )
+        return out
+
+    def require_range(self, number: Number, low: int, high: int, holder: DType) -> None:
+        op = self.op
+
+        def guard(value: float) -> None:
+            if not low <= value <= high:
+                raise ValueError(f"{op}: {number.name} is {value}, which does not fit {holder}")
+
+        self.guards.append((number, guard))
+
+    def emit(self, primitive: Primitive) -> None:
+        if 0 not in primitive.out.shape:
+            self.backend.lowerings[type(primitive)](primitive)
+
+    def launch(
+        self,
+        run: Callable[..., object],
+        operands: Sequence[Value | Number],
+        library: str,
+        kernel: str,
+    ) -> None:
+        self.launches.append(Launch(run, operands, library, kernel, self._copying))
+
+    def map(self, out: Value, formula: Formula, *inputs: MapInput, compute: DType) -> None:
+        """Emit a Map, broadcasting its inputs to `out`."""
+        shaped = (x.broadcast(out.shape) if isinstance(x, Value) else x for x in inputs)
+        self.emit(Map(out, formula, tuple(shaped), compute))
+
+    def copy(self, out: Value, source: Value) -> None:
+        """Broadcast `source` into `out`, converting its dtype. Equal dtypes keep their bits."""
+        self._copying = source
+        out, source = as_bits_if_alike(out, source.broadcast(out.shape))
+        self.map(out, IDENTITY, source, compute=compute_type(source.dtype))
+        self._copying = None
+
+
+def as_bits_if_alike(out: Value, source: Value) -> tuple[Value, Value]:
+    """Views that one integer kernel can copy, if no conversion is needed."""
+    return (out.as_bits(), source.as_bits()) if out.dtype is source.dtype else (out, source)

@@ -1,0 +1,69 @@
+"""Memory shared by a tensor and its views, and the order in which streams may touch it."""
+
+from __future__ import annotations
+
+import abc
+from typing import NoReturn
+
+
+class Storage:
+    """Keeps memory alive. Each backend has subclasses that give the memory back."""
+
+    __slots__ = ("address",)
+
+    address: int
+
+    def hand_over(self, consumer_stream: int | None) -> None:
+        """Make the contents safe to use on a DLPack consumer's stream."""
+        if consumer_stream not in (None, -1):
+            raise ValueError(f"stream must be None for a CPU tensor; got {consumer_stream!r}")
+
+    def synchronize(self) -> None:
+        """Wait until the contents are final."""
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a tensor's memory cannot be pickled; use tolist() or numpy()")
+
+
+class QueuedStorage(Storage):
+    """Storage whose work runs later, on streams.
+
+    `writer` wrote it last and `readers` have read it since. `borrowers` belong to other
+    frameworks: their work is invisible, so they count as users for as long as the memory lives.
+    """
+
+    __slots__ = ("borrowers", "readers", "writer")
+
+    writer: Stream
+    readers: tuple[Stream, ...]
+    borrowers: tuple[Stream, ...]
+
+    def users(self) -> tuple[Stream, ...]:
+        return (self.writer, *self.readers, *self.borrowers)
+
+    def synchronize(self) -> None:
+        self.writer.synchronize()
+
+
+class Stream(abc.ABC):
+    """A queue of work. An event is recorded only when storage passes from one to another."""
+
+    @abc.abstractmethod
+    def wait_for(self, other: Stream) -> None:
+        """Queue later work behind all that `other` holds now, without blocking the host."""
+
+    @abc.abstractmethod
+    def synchronize(self) -> None:
+        """Block until the queue is empty, then raise any error that its work deferred."""
+
+    def before_read(self, storage: QueuedStorage) -> None:
+        if storage.writer is not self and self not in storage.readers:
+            self.wait_for(storage.writer)
+            storage.readers += (self,)
+
+    def before_write(self, storage: QueuedStorage) -> None:
+        for user in storage.users():
+            if user is not self:
+                self.wait_for(user)
+        storage.writer = self
+        storage.readers = ()

@@ -1,0 +1,175 @@
+"""How kernels walk tensors: a row at a time, in vectors, with a partial one at the end.
+
+Strides, dtypes and row lengths are dealt with here, so a kernel is written once for all of them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from ..._core.arguments import Access
+from ..._core.dtype import DType, float32
+from . import language
+from .conversion import decode, encode, memory_type
+from .language import (
+    I32,
+    Operand,
+    Reg,
+    Variable,
+    constant,
+    gather_lanes,
+    integer,
+    lane_numbers,
+    loop,
+    select,
+    stack_bytes,
+    when,
+)
+from .target import WIDE
+
+Index = tuple[Operand, ...]
+
+
+class Span(NamedTuple):
+    """`lanes` elements from `start`, of which only the first `live` exist, if that is given."""
+
+    start: Operand
+    lanes: int = WIDE
+    live: Reg | None = None
+
+    def or_else(self, values: Reg, filler: Operand) -> Reg:
+        """`values`, with `filler` in the lanes that do not exist."""
+        if self.live is None:
+            return values
+        return select(lane_numbers(self.lanes) < self.live.cast("trunc", I32), values, filler)
+
+
+def spans(start: Operand, stop: Operand, lanes: int = WIDE) -> Iterator[Span]:
+    """Cover a range. The body is emitted twice: in a loop over whole vectors, and for the rest."""
+    rest = (integer(stop) - start) % lanes
+    whole_end = integer(stop) - rest
+    for first in loop(start, whole_end, lanes):
+        yield Span(first, lanes)
+    with when(rest > 0):
+        yield Span(whole_end, lanes, rest)
+
+
+class Row(NamedTuple):
+    """Elements that lie `stride` apart. Loads give the compute type, and stores take any."""
+
+    pointer: Reg
+    dtype: DType = float32
+    access: Access = Access.DENSE
+    stride: Operand = 1
+
+    def address(self, index: Operand) -> Reg:
+        if self.access in (Access.STRIDED, Access.BROADCAST):
+            index = index * self.stride
+        return self.pointer + index * self.dtype.itemsize
+
+    def skip(self, count: Operand) -> Row:
+        return self._replace(pointer=self.address(count))
+
+    def moved(self, elements: Reg) -> Row:
+        """The row that lies that many elements further on in memory."""
+        return self._replace(pointer=self.pointer + elements * self.dtype.itemsize)
+
+    def get(self, index: Operand) -> Reg:
+        return decode(self._raw(index), self.dtype)
+
+    def set(self, index: Operand, value: Reg) -> None:
+        language.store(self.address(index), encode(value, self.dtype))
+
+    def load(self, span: Span) -> Reg:
+        """Lanes that do not exist are not read, and are zero."""
+        element = memory_type(self.dtype)
+        if self.access is Access.BROADCAST:
+            return span.or_else(self.get(0).splat(span.lanes), 0)
+        if span.live is not None:
+            staged = self._staging(span, constant(0, element, span.lanes))
+            for lane in loop(0, span.live):
+                language.store(staged.address(lane), self._raw(span.start + lane))
+            raw = language.load(staged.pointer, element, span.lanes)
+        elif self.access is Access.STRIDED:
+            raw = gather_lanes([self._raw(span.start + lane) for lane in range(span.lanes)])
+        else:
+            raw = language.load(self.address(span.start), element, span.lanes)
+        return decode(raw, self.dtype)
+
+    def store(self, span: Span, values: Reg) -> None:
+        raw = encode(values, self.dtype)
+        if span.live is None and self.access in (Access.DENSE, Access.ALIGNED):
+            bypass_cache = self.access is Access.ALIGNED
+            language.store(self.address(span.start), raw, bypass_cache=bypass_cache)
+            return
+        staged = self._staging(span, raw)
+        for lane in loop(0, span.lanes if span.live is None else span.live):
+            language.store(self.address(span.start + lane), staged._raw(lane))
+
+    def prefetch(self, span: Span, bytes_ahead: Operand) -> None:
+        if span.live is None and self.access is Access.DENSE:
+            for line in range(0, span.lanes * self.dtype.itemsize, 64):
+                language.prefetch(self.address(span.start) + (bytes_ahead + line))
+
+    def _raw(self, index: Operand) -> Reg:
+        return language.load(self.address(index), memory_type(self.dtype))
+
+    def _staging(self, span: Span, raw: Reg) -> Row:
+        staged = Row(stack_bytes(span.lanes * self.dtype.itemsize), self.dtype)
+        language.store(staged.pointer, raw)
+        return staged
+
+
+class Array(NamedTuple):
+    """A tensor: its first row, and the strides of the axes before the row."""
+
+    first: Row
+    strides: Sequence[Operand]
+
+    @property
+    def dtype(self) -> DType:
+        return self.first.dtype
+
+    def at(self, *index: Operand) -> Array:
+        """The part at these leading indices."""
+        offset = sum(
+            (i * stride for i, stride in zip(index, self.strides, strict=False)), integer(0)
+        )
+        return Array(self.first.moved(integer(offset)), self.strides[len(index) :])
+
+    def row(self, *index: Operand) -> Row:
+        return self.at(*index).first
+
+
+def float_matrix(pointer: Reg, row_length: Operand) -> Array:
+    """Scratch memory as a row-major float32 matrix."""
+    return Array(Row(pointer), [row_length])
+
+
+def stack_matrix(rows: int, row_length: int) -> Array:
+    return float_matrix(stack_bytes(4 * rows * row_length), row_length)
+
+
+class Task(NamedTuple):
+    """A thread's share of a launch: the items from `start` to `stop`. `worker` names the thread."""
+
+    start: Reg
+    stop: Reg
+    worker: Reg
+
+    def indices(self, *extents: Reg) -> Iterator[tuple[Reg, ...]]:
+        """Loop over the items, each as a row-major index into `extents`."""
+        counters: list[Variable] = []
+        rest = self.start
+        for extent in reversed(extents[1:]):
+            counters.insert(0, Variable(rest % extent))
+            rest = rest // extent
+        counters.insert(0, Variable(rest))
+        for _ in loop(self.start, self.stop):
+            yield tuple(counter.value for counter in counters)
+            carry = integer(1)
+            for counter, extent in reversed(list(zip(counters, extents, strict=True))):
+                wraps = (counter.value + carry).equals(extent)
+                counter.value = select(wraps, 0, counter.value + carry)
+                carry = select(wraps, 1, 0)

@@ -1,0 +1,270 @@
+"""Attention with a running softmax over blocks of keys, so the scores are never stored whole."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from ..._core.arguments import Access
+from ..._core.dtype import bool_, float32, int64
+from .arrays import Array, Row, Span, Task, float_matrix, spans, stack_matrix
+from .conversion import convert
+from .language import (
+    F32,
+    I32,
+    Reg,
+    Variable,
+    constant,
+    fma,
+    lane_numbers,
+    larger,
+    loop,
+    select,
+    smaller,
+    when,
+)
+from .maths import across_lanes, exp, lane_sum, lane_sums, tanh
+from .target import LANES, TILE_ROWS, WIDE
+from .tile import multiply_tile, pack_transposed, widen_rows
+
+QUERY_BLOCK = 64
+KEY_BLOCK = 96
+_ROW_KEY_BLOCK = 128
+
+
+class _Rules(NamedTuple):
+    """Which keys a query sees, and what becomes of their scores."""
+
+    scale: Reg
+    causal: Reg
+    window: Reg
+    softcap: Reg | None
+    kv_lengths: Array | None
+
+    def live_keys(self, sequence: Reg, keys: Reg) -> Reg:
+        return convert(self.kv_lengths.first.get(sequence), int64) if self.kv_lengths else keys
+
+    def first_key(self, own_key: Reg) -> Reg:
+        return select(self.window > 0, larger(own_key - self.window + 1, 0), 0)
+
+    def end_key(self, own_key: Reg, live: Reg) -> Reg:
+        return select(self.causal > 0, smaller(own_key + 1, live), live)
+
+    def adjust(self, scores: Reg, mask: Row | None, span: Span) -> Reg:
+        scores *= convert(self.scale, float32)
+        if self.softcap is not None:
+            cap = convert(self.softcap, float32)
+            scores = tanh(scores / cap) * cap
+        if mask is None:
+            return scores
+        entries = mask.load(span)
+        return select(entries > 0, scores, -math.inf) if mask.dtype is bool_ else scores + entries
+
+
+def attention_by_rows(
+    task: Task,
+    sizes: list[Reg],
+    out: Array,
+    q: Array,
+    k: Array,
+    v: Array,
+    mask: Array | None,
+    options: list[Reg],
+    scratch: Array,
+) -> None:
+    """For decoding. An item is one query, and lanes run along the features."""
+    batch, heads, group, queries, keys, head_size, value_size = sizes
+    rules = _Rules(*options)  # type: ignore[arg-type]
+    query = scratch.row(task.worker)
+    mixed = query.skip(_padded(head_size))
+    weights = stack_matrix(1, _ROW_KEY_BLOCK).first
+    for sequence, head, position in task.indices(batch, heads, queries):
+        key_rows, value_rows = k.at(sequence, head // group), v.at(sequence, head // group)
+        live = rules.live_keys(sequence, keys)
+        own_key = live - queries + position
+        end = rules.end_key(own_key, live)
+        for span in spans(0, head_size):
+            query.store(Span(span.start), q.row(sequence, head, position).load(span))
+        for feature in loop(0, value_size, WIDE):
+            mixed.store(Span(feature), constant(0, F32, WIDE))
+        peak, total = Variable(constant(-math.inf, F32)), Variable(constant(0, F32))
+
+        for first in loop(rules.first_key(own_key), end, _ROW_KEY_BLOCK):
+            count = smaller(_ROW_KEY_BLOCK, end - first)
+            mask_row = mask and mask.row(sequence, head, position).skip(first)
+            peaks = Variable(peak.value.splat(LANES))
+            for key in loop(0, count, LANES):
+                span = Span(key, LANES, smaller(LANES, count - key))
+                scores = _dot_products(query, key_rows, first + key, end, head_size)
+                scores = span.or_else(rules.adjust(scores, mask_row, span), -math.inf)
+                weights.store(Span(key, LANES), scores)
+                peaks.value = larger(scores, peaks.value)
+            shift, fade = _raise_peak(peak, across_lanes(larger, peaks.value))
+            sums = Variable(constant(0, F32, LANES))
+            for key in loop(0, count, LANES):
+                block = exp(weights.load(Span(key, LANES)) - shift)
+                weights.store(Span(key, LANES), block)
+                sums.value += block
+            total.value = fma(total.value, fade, lane_sum(sums.value))
+            _mix_values(mixed, fade, weights, value_rows, first, count, value_size)
+
+        for span in spans(0, value_size):
+            result = _normalized(mixed.load(Span(span.start)), total.value)
+            out.row(sequence, head, position).store(span, result)
+
+
+def _dot_products(query: Row, keys: Array, first: Reg, end: Reg, head_size: Reg) -> Reg:
+    rows = [keys.row(smaller(first + lane, end - 1)) for lane in range(LANES)]
+    dots = [Variable(constant(0, F32, LANES)) for _ in rows]
+    for span in spans(0, head_size, LANES):
+        features = query.load(Span(span.start, LANES))
+        for dot, row in zip(dots, rows, strict=True):
+            dot.value = fma(features, row.load(span), dot.value)
+    return lane_sums([dot.value for dot in dots])
+
+
+def _mix_values(
+    mixed: Row, fade: Reg, weights: Row, values: Array, first: Reg, count: Reg, size: Reg
+) -> None:
+    def mix(span: Span) -> None:
+        whole = Span(span.start, span.lanes)
+        total = Variable(constant(0, F32, span.lanes))
+        for key in loop(0, count):
+            total.value = fma(weights.get(key), values.row(first + key).load(span), total.value)
+        mixed.store(whole, fma(mixed.load(whole), fade, total.value))
+
+    # Eight independent sums hide the latency of the multiply-add.
+    broad = size - size % (8 * LANES)
+    for feature in loop(0, broad, 8 * LANES):
+        mix(Span(feature, 8 * LANES))
+    for span in spans(broad, size):
+        mix(span)
+
+
+def attention_by_tiles(
+    task: Task,
+    sizes: list[Reg],
+    out: Array,
+    q: Array,
+    k: Array,
+    v: Array,
+    transposed_mask: Array | None,
+    options: list[Reg],
+    scratch: Array,
+) -> None:
+    """For prompts. An item is a block of queries, and lanes run along the queries.
+
+    Scores and results are held transposed, so the softmax never reduces across lanes.
+    """
+    batch, heads, group, queries, keys, head_size, value_size = sizes
+    rules = _Rules(*options)  # type: ignore[arg-type]
+    depth, breadth = _padded(head_size), _padded(value_size + TILE_ROWS)
+    key_block = float_matrix(scratch.row(task.worker).pointer, depth)
+    value_block = float_matrix(key_block.row(KEY_BLOCK).pointer, breadth)
+    query_panels = Array(value_block.row(KEY_BLOCK), [depth, WIDE])
+    mixed_panels = Array(query_panels.row(QUERY_BLOCK), [breadth, WIDE])
+    peaks, totals = (stack_matrix(1, QUERY_BLOCK).first for _ in range(2))
+    weights = stack_matrix(KEY_BLOCK, WIDE)
+    blocks = (queries + (QUERY_BLOCK - 1)) // QUERY_BLOCK
+
+    for sequence, head, block in task.indices(batch, heads, blocks):
+        top = (blocks - 1 - block) * QUERY_BLOCK  # The longest causal blocks start first.
+        height = smaller(QUERY_BLOCK, queries - top)
+        live = rules.live_keys(sequence, keys)
+        top_key = live - queries + top
+        for row in loop(0, height, WIDE):
+            pack_transposed(
+                query_panels.at(row), q.at(sequence, head), top + row, queries, 0, head_size
+            )
+            peaks.store(Span(row), constant(-math.inf, F32, WIDE))
+            totals.store(Span(row), constant(0, F32, WIDE))
+            for feature in loop(0, breadth):
+                mixed_panels.row(row, feature).store(Span(0), constant(0, F32, WIDE))
+
+        end = rules.end_key(top_key + height - 1, live)
+        for first in loop(rules.first_key(top_key), end, KEY_BLOCK):
+            count = smaller(KEY_BLOCK, end - first)
+            widen_rows(key_block, k.at(sequence, head // group), first, count, 0, head_size)
+            widen_rows(value_block, v.at(sequence, head // group), first, count, 0, value_size)
+            for row in loop(0, height, WIDE):
+                seen = smaller(count, rules.end_key(top_key + row + (WIDE - 1), live) - first)
+                with when(seen > 0):
+                    _score_panel(weights, key_block, query_panels.at(row), seen, head_size)
+                    lanes = Span(top + row, WIDE, smaller(WIDE, height - row))
+                    peak = Variable(peaks.load(Span(row)))
+                    highest = Variable(peak.value)
+                    for key in loop(0, seen):
+                        mask = transposed_mask and transposed_mask.row(sequence, head, first + key)
+                        scores = rules.adjust(weights.row(key).load(Span(0)), mask, lanes)
+                        scores = _hide(scores, rules, first + key - (top_key + row))
+                        weights.row(key).store(Span(0), scores)
+                        highest.value = larger(scores, highest.value)
+                    shift, fade = _raise_peak(peak, highest.value)
+                    peaks.store(Span(row), peak.value)
+                    total = fma(totals.load(Span(row)), fade, _exponentiate(weights, seen, shift))
+                    totals.store(Span(row), total)
+                    _mix_panel(mixed_panels.at(row), fade, weights, value_block, seen, value_size)
+
+        for row in loop(0, height):
+            column = mixed_panels.row(row - row % WIDE).skip(row % WIDE)
+            column = column._replace(access=Access.STRIDED, stride=WIDE)
+            for span in spans(0, value_size):
+                result = _normalized(column.load(span), totals.get(row))
+                out.row(sequence, head, top + row).store(span, result)
+
+
+def _score_panel(scores: Array, keys: Array, panel: Array, count: Reg, head_size: Reg) -> None:
+    zeros = [constant(0, F32, WIDE)] * TILE_ROWS
+    for first in loop(0, count, TILE_ROWS):
+        rows = [keys.row(smaller(first + i, count - 1)) for i in range(TILE_ROWS)]
+        tile = multiply_tile(zeros, lambda i, d: rows[i].get(d), panel, head_size, unroll=4)  # noqa: B023
+        for i, vector in enumerate(tile):
+            scores.row(first + i).store(Span(0), vector)
+
+
+def _hide(scores: Reg, rules: _Rules, own_lane: Reg) -> Reg:
+    """Hide a key from the queries before lane `own_lane`, and from those past its window."""
+    start = select(rules.causal > 0, own_lane, 0)
+    stop = select(rules.window > 0, own_lane + rules.window, WIDE)
+    visible = Variable(scores)
+    with when((start > 0) | (stop < WIDE)):
+        low, high = (larger(smaller(bound, WIDE), 0).cast("trunc", I32) for bound in (start, stop))
+        lanes = lane_numbers(WIDE)
+        visible.value = select((lanes >= low) & (lanes < high), scores, -math.inf)
+    return visible.value
+
+
+def _exponentiate(weights: Array, count: Reg, shift: Reg) -> Reg:
+    total = Variable(constant(0, F32, WIDE))
+    for key in loop(0, count):
+        block = exp(weights.row(key).load(Span(0)) - shift)
+        weights.row(key).store(Span(0), block)
+        total.value += block
+    return total.value
+
+
+def _mix_panel(
+    mixed: Array, fade: Reg, weights: Array, values: Array, count: Reg, size: Reg
+) -> None:
+    zeros = [constant(0, F32, WIDE)] * TILE_ROWS
+    for first in loop(0, size, TILE_ROWS):
+        tile = multiply_tile(zeros, lambda i, key: values.row(key).get(first + i), weights, count)  # noqa: B023
+        for i, vector in enumerate(tile):
+            target = mixed.row(first + i)
+            target.store(Span(0), fma(target.load(Span(0)), fade, vector))
+
+
+def _raise_peak(peak: Variable, highest: Reg) -> tuple[Reg, Reg]:
+    """What to subtract from new scores, and the factor by which the old sums shrink."""
+    shift = select(highest.equals(-math.inf), 0.0, highest)
+    fade = exp(peak.value - shift)
+    peak.value = highest
+    return shift, fade
+
+
+def _normalized(mixed: Reg, total: Reg) -> Reg:
+    return select(total.equals(0.0), 0.0, mixed * (1.0 / total))
+
+
+def _padded(size: Reg) -> Reg:
+    return (size + (WIDE - 1)) // WIDE * WIDE
