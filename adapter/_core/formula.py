@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import TypeVar
 
 Code = TypeVar("Code")
@@ -27,7 +27,7 @@ class Formula:
 
     def evaluate(
         self,
-        operands: Sequence[Code],
+        operand: Callable[[int], Code],
         constant: Callable[[float], Code],
         apply: Callable[..., Code],
     ) -> Code:
@@ -36,7 +36,7 @@ class Formula:
 
         def visit(node: Formula) -> Code:
             if node.function == "operand":
-                return operands[int(node.literal)]
+                return operand(int(node.literal))
             if node.function == "constant":
                 return constant(node.literal)
             if node.text not in done:

@@ -64,7 +64,7 @@ def evaluate(formula: Formula, operands: Sequence[Reg], compute: DType = float32
         symbol = f"{name}f" if compute is float32 else name
         return gather_lanes([call(symbol, x.element, x.lane(lane)) for lane in range(lanes)])
 
-    return formula.evaluate(operands, literal, apply)
+    return formula.evaluate(operands.__getitem__, literal, apply)
 
 
 def exp(x: Reg) -> Reg:

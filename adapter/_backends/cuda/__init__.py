@@ -1,0 +1,38 @@
+"""The CUDA backend: cuBLASLt for matrix products, and kernels of our own through NVRTC."""
+
+from __future__ import annotations
+
+from ..._core import primitives
+from ..._core.device import Device
+from . import attention, cublaslt, matmul, rowwise
+from .compiler import nvrtc_version
+from .driver import driver_version
+from .runtime import CudaRuntime
+
+
+class CudaBackend(CudaRuntime):
+    def __init__(self, device: Device) -> None:
+        super().__init__(device)
+        self.lowerings = {
+            primitives.Map: rowwise.lower_map,
+            primitives.Gather: rowwise.lower_gather,
+            primitives.Scatter: rowwise.lower_scatter,
+            primitives.ArgMax: rowwise.lower_argmax,
+            primitives.Softmax: rowwise.lower_softmax,
+            primitives.RmsNorm: rowwise.lower_rms_norm,
+            primitives.Rotary: rowwise.lower_rotary,
+            primitives.Matmul: matmul.lower_matmul,
+            primitives.Attention: attention.lower_attention,
+        }
+
+    def describe(self) -> dict[str, str]:
+        gpu = self.gpu
+        return {
+            "name": gpu.name,
+            "capability": ".".join(map(str, gpu.capability)),
+            "memory": f"{gpu.memory_bytes / 2**30:.1f} GiB",
+            "multiprocessors": str(gpu.multiprocessors),
+            "driver": "CUDA " + ".".join(map(str, driver_version())),
+            "NVRTC": nvrtc_version(),
+            "cuBLASLt": cublaslt.version(),
+        }

@@ -1,0 +1,110 @@
+"""Picks an attention kernel and its tiling."""
+
+from __future__ import annotations
+
+from ..._core.arguments import Argument, Constant, Extents
+from ..._core.dtype import float32
+from ..._core.layout import ceil_div, next_power_of_two
+from ..._core.primitives import Attention, Lookup
+from ..._core.value import Value
+from .launch import PACK_BYTES, index_rule, launch, pack_length
+from .runtime import runtime_of
+
+_THREADS = 128
+_QUERY_TILE = _THREADS // 2
+_TILE_WIDTHS = (32, 64, 96, 128, 192, 256)
+# With fewer queries, most of a tensor-core tile would be padding.
+_MIN_PROMPT = 9
+_MIN_KEYS_PER_SPLIT = 128
+_MAX_SPLITS = 64
+_BLOCKS_PER_MULTIPROCESSOR = 4
+
+
+def lower_attention(work: Attention) -> None:
+    widest = max(work.q.shape[3], work.v.shape[3])
+    # Wider tiles would not fit the 99 KiB of shared memory that the smaller GPUs give a block.
+    if work.q.shape[2] >= _MIN_PROMPT and widest * work.q.dtype.itemsize <= 512:
+        _lower_prompt(work)
+    else:
+        _lower_decode(work, widest)
+
+
+def _lower_prompt(work: Attention) -> None:
+    batch, heads, queries, _ = work.q.shape
+    itemsize = work.q.dtype.itemsize
+    head, value = (min(w for w in _TILE_WIDTHS if w >= x.shape[3]) for x in (work.q, work.v))
+    keys = 64 if max(head, value) * itemsize <= 256 and itemsize == 2 else 32
+    head_bytes, value_bytes = (width * itemsize + PACK_BYTES for width in (head, value))
+    _launch_attention(
+        work,
+        "attention_prompt",
+        [head, value, keys],
+        [work.out],
+        blocks=batch * heads * ceil_div(queries, _QUERY_TILE),
+        shared_bytes=(_QUERY_TILE + keys) * head_bytes + keys * value_bytes,
+    )
+
+
+def _lower_decode(work: Attention, widest: int) -> None:
+    out, program = work.out, work.out.program
+    batch, heads, queries, value_size = out.shape
+    key_heads, keys = work.k.shape[1:3]
+    length = pack_length(work.q)
+    packs = next_power_of_two(ceil_div(widest, length))
+    team = min(max(packs, 8), 32)
+    chunks = ceil_div(packs, team)
+    query_rows = heads // key_heads * queries
+    at_once = 4 if chunks == 1 and query_rows > 1 else 1
+    blocks = batch * key_heads * ceil_div(query_rows, at_once)
+    wanted = _BLOCKS_PER_MULTIPROCESSOR * runtime_of(out).gpu.multiprocessors
+    splits = max(
+        min(wanted // blocks, (work.window or keys) // _MIN_KEYS_PER_SPLIT, _MAX_SPLITS), 1
+    )
+    partials = None
+    if splits > 1:
+        partials = program.empty((batch, heads, queries, splits, value_size + 2), float32)
+    constants, outputs = [length, team, chunks, at_once], [splits, out, partials]
+    _launch_attention(work, "attention_decode", constants, outputs, blocks=blocks * splits)
+    if partials:
+        launch(
+            program,
+            "attention_decode.cu",
+            "attention_join",
+            [Extents((batch, heads, queries)), value_size, splits, out, partials],
+            blocks=batch * heads * queries,
+            threads=_THREADS,
+            unaligned=[out, partials],
+        )
+
+
+def _launch_attention(
+    work: Attention,
+    name: str,
+    constants: list[int],
+    outputs: list[Argument],
+    blocks: int,
+    shared_bytes: int = 0,
+) -> None:
+    _, q, k, v, mask, kv_lengths = work[:6]
+    batch, heads, queries, head_size = q.shape
+    keys, value_size = v.shape[2:]
+    lengths = kv_lengths and kv_lengths.unsqueeze(0)
+    launch(
+        q.program,
+        f"{name}.cu",
+        name,
+        [
+            *map(Constant, (*constants, bool(work.softcap))),
+            [batch, heads, heads // k.shape[1], queries, keys, head_size, value_size],
+            [work.scale, work.softcap, int(work.causal), work.window],
+            *outputs,
+            *(q, k, v, mask, lengths),
+            index_rule(lengths and Lookup(lengths, keys + 1, 0)),
+        ],
+        blocks=blocks,
+        threads=_THREADS,
+        shared_bytes=shared_bytes,
+        # These are used an element at a time. Their alignment would only multiply the kernels.
+        unaligned=[x for x in (*outputs, mask, lengths) if isinstance(x, Value)],
+        checks_indices=lengths is not None,
+    )

@@ -1,0 +1,119 @@
+"""Device memory: a stream-ordered pool of our own, a bounded cache above it, and imported memory.
+
+A finalizer may run on any thread, in the middle of anything, so it never calls the driver. It leaves
+the memory in a queue, which the next op or `synchronize` on that GPU empties.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from typing import Any
+
+from ..._core.block_cache import BlockCache
+from ..._core.dlpack.structs import LEGACY_DEFAULT_STREAM
+from ..._core.storage import QueuedStorage, Stream
+from .driver import NOT_READY, OUT_OF_MEMORY, check, cuda
+from .stream import CudaStream, ForeignStreams, queue_behind
+
+_NO_ORDERING = -1
+
+
+class CudaStorage(QueuedStorage):
+    """Either `nbytes` from the pool, or the memory of an `owner`."""
+
+    __slots__ = ("_memory", "_nbytes", "_owner")
+
+    def __init__(self, memory: Memory, address: int, nbytes: int, owner: object) -> None:
+        self.address = address
+        self.writer, self.readers, self.borrowers = memory.stream, (), ()
+        self._memory, self._nbytes, self._owner = memory, nbytes, owner
+
+    def hand_over(self, consumer_stream: int | None) -> None:
+        if consumer_stream is None:
+            consumer_stream = LEGACY_DEFAULT_STREAM
+        if not isinstance(consumer_stream, int) or consumer_stream < -1 or consumer_stream == 0:
+            raise ValueError(
+                "stream must be None or 1 (the default stream), 2 (the per-thread stream), "
+                f"-1 (no ordering) or a stream's handle; got {consumer_stream!r}"
+            )
+        stream = self._memory.stream
+        with stream:
+            # The consumer may write, so it follows the readers too.
+            if consumer_stream != _NO_ORDERING:
+                for user in {self.writer, *self.readers}:
+                    if user is not stream or consumer_stream != LEGACY_DEFAULT_STREAM:
+                        queue_behind(cuda.CUstream(consumer_stream), user)
+            if consumer_stream != LEGACY_DEFAULT_STREAM:
+                self.borrowers = (self._memory.foreign_streams,)
+
+    def __del__(self) -> None:
+        stream = self._memory.stream
+        others = self.readers or self.borrowers or self.writer is not stream
+        if self._nbytes or others or not stream.is_known_idle:
+            users = self.users() if others else ()
+            self._memory.retired.append((self.address, self._nbytes, self._owner, users))
+
+
+class Memory:
+    """All methods but `adopt` need the stream to have been entered."""
+
+    def __init__(self, stream: CudaStream) -> None:
+        self.stream = stream
+        self.foreign_streams = ForeignStreams(stream.gpu)
+        self.cache: BlockCache[int] = BlockCache(self._free)
+        self.retired: deque[tuple[int, int, object, tuple[Stream, ...]]] = deque()
+        # Owners of imported memory, each behind the event that ends our use of it.
+        self._held: deque[tuple[Any, list[object]]] = deque()
+        self._pool = self._create_pool()
+
+    def _create_pool(self) -> Any:
+        gpu = self.stream.gpu
+        properties = cuda.CUmemPoolProps()
+        properties.allocType = cuda.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+        properties.location.type = cuda.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+        properties.location.id = gpu.index
+        pool = check(cuda.cuMemPoolCreate(properties), "creating a memory pool")
+        # By default a pool empties itself at every wait. Keeping all would starve other libraries.
+        threshold = cuda.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
+        kept = cuda.cuuint64_t(gpu.memory_bytes // 8)
+        check(cuda.cuMemPoolSetAttribute(pool, threshold, kept), "configuring the memory pool")
+        return pool
+
+    def allocate(self, nbytes: int) -> CudaStorage:
+        address = nbytes and (self.cache.take(nbytes) or self._from_pool(nbytes))
+        return CudaStorage(self, address, nbytes, None)
+
+    def adopt(self, address: int, owner: object) -> CudaStorage:
+        return CudaStorage(self, address, 0, owner)
+
+    def collect(self) -> None:
+        """Take back what finalizers have left, behind all the work that uses it."""
+        owners = []
+        while self.retired:
+            address, nbytes, owner, users = self.retired.popleft()
+            for user in users:
+                if user is not self.stream:
+                    self.stream.wait_for(user)
+            if nbytes:
+                self.cache.give(nbytes, address)
+            elif owner is not None:
+                owners.append(owner)
+        if owners:
+            self._held.append((self.stream.record(), owners))
+        while self._held and cuda.cuEventQuery(self._held[0][0])[0] != NOT_READY:
+            cuda.cuEventDestroy(self._held.popleft()[0])
+
+    def _from_pool(self, nbytes: int) -> int:
+        outcome = cuda.cuMemAllocFromPoolAsync(nbytes, self._pool, self.stream.handle)
+        if outcome[0] == OUT_OF_MEMORY:
+            self.collect()
+            self.cache.clear()
+            self.stream.wait()
+            self.collect()
+            outcome = cuda.cuMemAllocFromPoolAsync(nbytes, self._pool, self.stream.handle)
+        if outcome[0] == OUT_OF_MEMORY:
+            raise MemoryError(f"cannot allocate {nbytes:,} bytes on cuda:{self.stream.gpu.index}")
+        return int(check(outcome, f"allocating {nbytes:,} bytes"))
+
+    def _free(self, address: int) -> None:
+        check(cuda.cuMemFreeAsync(address, self.stream.handle), "freeing memory")

@@ -1,0 +1,60 @@
+// What the attention kernels share: which keys a query sees, and the running softmax.
+#pragma once
+#include "lookup.cuh"
+#include "team.cuh"
+
+struct AttentionSizes {
+  int64 batch, heads, group, queries, keys, head_size, value_size;
+};
+
+struct AttentionRules {
+  float64 scale, softcap;
+  int64 causal, window;
+
+  DEVICE int64 first_key(int64 own_key) const {
+    return window ? larger<int64>(own_key - window + 1, 0) : 0;
+  }
+
+  DEVICE int64 end_key(int64 own_key, int64 live) const {
+    return causal ? smaller(own_key + 1, live) : live;
+  }
+
+  template <bool CAPS>
+  DEVICE float score(float dot_product) const {
+    const float scaled = dot_product * float(scale);
+    return CAPS ? tanhf(scaled / float(softcap)) * float(softcap) : scaled;
+  }
+};
+
+// A sequence with a bad length has no keys.
+template <class Lengths>
+DEVICE int64 live_keys(const Lengths& lengths, const IndexRule& rule, int64 sequence, int64 keys) {
+  if constexpr (is_present<Lengths>) {
+    const int64 length = lengths.row(Index<1>{}).template get<int64>(sequence);
+    return rule.check(length) ? length : 0;
+  } else {
+    return keys;
+  }
+}
+
+template <class Mask>
+DEVICE float masked(float score, const Mask& mask, const Index<2>& head, int64 query, int64 key) {
+  if constexpr (is_present<Mask>) {
+    const float entry = mask.row(head, query).get(key);
+    if constexpr (is_same<typename Mask::Element, boolean>) {
+      return entry != 0 ? score : negative_infinity();
+    } else {
+      return score + entry;
+    }
+  } else {
+    return score;
+  }
+}
+
+// e^(score - peak). While no key has been visible the peak is -inf, and the weight must be 0.
+DEVICE float weight_below(float peak, float score) {
+  constexpr float LOG2_E = 1.44269504f;
+  return ptx::exp2_approx((score - (peak == negative_infinity() ? 0 : peak)) * LOG2_E);
+}
+
+DEVICE float normalized(float mixed, float total) { return total == 0 ? 0 : mixed / total; }

@@ -1,0 +1,154 @@
+"""The suite `fused`: memory-bound kernels and a matrix product, then the cost of a call."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+
+import adapter as ad
+from adapter import ops
+
+from . import overhead
+from .harness import BenchError, Options, Table, duration, keep_freed_memory, race
+from .peer import peer_device, wait_for_both
+
+_HEAD_SIZE = 128
+
+
+class Case(NamedTuple):
+    name: str
+    shapes: list[tuple[int, ...]]
+    ours: Callable[..., Any]
+    theirs: Callable[..., Any]
+    # How many tensors of the first one's size must be read or written.
+    passes: int
+
+
+def _add_rms_norm(x: Any, residual: Any, weight: Any) -> Any:
+    total = x + residual
+    return F.rms_norm(total, weight.shape, weight, 1e-5), total
+
+
+def _rotary(x: Any, cos: Any, sin: Any) -> Any:
+    first, second = x.chunk(2, -1)
+    return x * cos + torch.cat([-second, first], -1) * sin
+
+
+def _cases(rows: int, width: int) -> list[Case]:
+    full, table = (rows, width), (rows, _HEAD_SIZE // 2)
+    return [
+        Case(
+            "add_rms_norm",
+            [full, full, (width,)],
+            lambda x, residual, weight: ops.add_rms_norm(x, residual, weight=weight, eps=1e-5),
+            _add_rms_norm,
+            passes=4,
+        ),
+        Case(
+            "rotary_embedding",
+            [(1, width // _HEAD_SIZE, rows, _HEAD_SIZE), table, table],
+            lambda x, cos, sin: ops.rotary_embedding(x, cos=cos, sin=sin),
+            _rotary,
+            passes=2,
+        ),
+        Case(
+            "swiglu", [full, full], lambda g, u: ops.swiglu(g, up=u), lambda g, u: F.silu(g) * u, 3
+        ),
+        Case("softmax", [full], ops.softmax, lambda x: torch.softmax(x, -1), passes=2),
+    ]
+
+
+def run(options: Options) -> None:
+    on_gpu = options.device.type == "cuda"
+    rows, width = (8, 256) if options.quick else (16384 if on_gpu else 4096, 4096)
+    faults = "" if on_gpu or keep_freed_memory() else " (PyTorch's times include page faults)"
+    bandwidth = _copy_bandwidth(rows, width, options)
+    table = Table(
+        f"fused: {rows} x {width}; a copy moves {bandwidth / 1e9:.1f} GB/s{faults}",
+        ["op", "adapter", "GB/s", "of copy", "eager", "speed-up", "compiled", "speed-up"],
+    )
+    for dtype in (torch.float32, torch.bfloat16):
+        for case in _cases(rows, width):
+            seconds = _race_case(case, dtype, options, compiled=not options.quick)
+            rate = case.passes * rows * width * dtype.itemsize / seconds["adapter"]
+            table.row(
+                f"{case.name} {_name(dtype)}",
+                duration(seconds["adapter"]),
+                f"{rate / 1e9:.1f}",
+                f"{rate / bandwidth:.0%}",
+                *_versus(seconds, "eager"),
+                *_versus(seconds, "compiled"),
+            )
+    _run_matmul(options)
+    overhead.run(options)
+
+
+def _run_matmul(options: Options) -> None:
+    size = 32 if options.quick else 4096 if options.device.type == "cuda" else 1024
+    case = Case("linear", [(size, size)] * 2, ops.linear, F.linear, passes=3)
+    table = Table(f"linear: {size} cubed", ["dtype", "adapter", "GFLOP/s", "eager", "speed-up"])
+    for dtype in (torch.float32, torch.bfloat16):
+        seconds = _race_case(case, dtype, options, compiled=False)
+        rate = f"{2 * size**3 / seconds['adapter'] / 1e9:.0f}"
+        table.row(_name(dtype), duration(seconds["adapter"]), rate, *_versus(seconds, "eager"))
+
+
+def _race_case(case: Case, dtype: Any, options: Options, compiled: bool) -> dict[str, float]:
+    torch.manual_seed(0)
+    place = peer_device(options.device)
+    inputs = [torch.randn(shape, dtype=dtype, device=place or "cpu") for shape in case.shapes]
+    ours = functools.partial(case.ours, *(ad.from_dlpack(x).to(options.device) for x in inputs))
+    if case.theirs is _rotary:  # PyTorch models keep their tables doubled.
+        inputs[1:] = [torch.cat([half, half], -1) for half in inputs[1:]]
+    contenders = {"adapter": ours, "eager": functools.partial(case.theirs, *inputs)}
+    _require_agreement(case.name, ours(), contenders["eager"]())
+    if place is None:
+        del contenders["eager"]
+    elif compiled:
+        torch.compiler.reset()
+        candidate = functools.partial(torch.compile(case.theirs, dynamic=False), *inputs)
+        try:
+            candidate()
+            contenders["compiled"] = candidate
+        except RuntimeError as error:
+            print(f"torch.compile failed on {case.name}: {str(error).splitlines()[0]}")
+    return _race(contenders, options)
+
+
+def _race(contenders: Any, options: Options) -> dict[str, float]:
+    rounds, calls = (1, 1) if options.quick else (7, 50 if options.device.type == "cuda" else 5)
+    return race(contenders, lambda: wait_for_both(options.device), rounds=rounds, calls=calls)
+
+
+def _copy_bandwidth(rows: int, width: int, options: Options) -> float:
+    """Bytes read and written a second, by the faster of our copy and PyTorch's."""
+    source, target = (ad.ones(rows, width, device=options.device) for _ in range(2))
+    contenders = {"adapter": functools.partial(target.copy_, source)}
+    if peer_device(options.device):
+        contenders["eager"] = functools.partial(
+            torch.from_dlpack(target).copy_, torch.from_dlpack(source)
+        )
+    return 2 * source.nbytes / min(_race(contenders, options).values())
+
+
+def _require_agreement(name: str, ours: Any, theirs: Any) -> None:
+    pairs = zip(ours, theirs, strict=True) if isinstance(ours, tuple) else [(ours, theirs)]
+    for mine, reference in pairs:
+        expected = reference.cpu().float()
+        error = (torch.from_dlpack(mine.to("cpu")).float() - expected).norm() / expected.norm()
+        if not error <= (1e-5 if reference.dtype is torch.float32 else 2**-7):
+            raise BenchError(f"{name} differs from PyTorch by {error:.1e}, so it is not timed")
+
+
+def _versus(seconds: dict[str, float], peer: str) -> tuple[str, str]:
+    if peer not in seconds:
+        return "not run", "-"
+    return duration(seconds[peer]), f"{seconds[peer] / seconds['adapter']:.2f}x"
+
+
+def _name(dtype: Any) -> str:
+    return str(dtype).removeprefix("torch.")

@@ -1,0 +1,63 @@
+"""What a call costs the host, and what the import costs."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+
+import adapter as ad
+from adapter import ops
+
+from .harness import Options, Table, duration, race
+from .peer import peer_device, wait_for_both
+
+_WIDTH = 576
+
+
+def run(options: Options) -> None:
+    rounds, calls = (1, 2) if options.quick else (7, 20000)
+    x, y = (ad.ones(1, _WIDTH, device=options.device) for _ in range(2))
+    weight = ad.ones(_WIDTH, device=options.device)
+    place = peer_device(options.device) or "cpu"
+    a, b = torch.ones(1, _WIDTH, device=place), torch.ones(1, _WIDTH, device=place)
+    wait = functools.partial(wait_for_both, options.device)
+    contenders: dict[str, Callable[[], object]] = {
+        "torch.add": lambda: torch.add(a, b),
+        "add": lambda: ops.add(x, y),
+        "rms_norm": lambda: ops.rms_norm(x, [_WIDTH], weight, eps=1e-5),
+        "softmax": lambda: ops.softmax(x),
+    }
+    seconds = race(contenders, wait, rounds=rounds, calls=calls)
+
+    calls = min(calls, 50)
+    memory = ad.ones(2 * _WIDTH, device=options.device)
+    widths = itertools.islice(itertools.count(_WIDTH + 1), rounds * (calls + 1))
+    unseen = iter([memory[:width] for width in widths])
+
+    def add_a_new_shape() -> object:
+        operand = next(unseen)
+        return ops.add(operand, operand)
+
+    seconds |= race({"add, new shape": add_a_new_shape}, wait, rounds=rounds, calls=calls)
+    table = Table(f"one call on 1 x {_WIDTH} float32", ["call", "time", "of torch.add"])
+    for name, each in seconds.items():
+        table.row(name, duration(each), f"{each / seconds['torch.add']:.2f}x")
+
+    samples = [[_import_seconds(name) for name in ("numpy", "adapter")] for _ in range(rounds)]
+    numpy, adapter = map(min, zip(*samples, strict=True))
+    table = Table("import, in a new process", ["module", "time", "of numpy"])
+    table.row("numpy", duration(numpy), "1.00x")
+    table.row("adapter", duration(adapter), f"{adapter / numpy:.2f}x")
+
+
+def _import_seconds(module: str) -> float:
+    code = f"import time; t = time.perf_counter(); import {module}; print(time.perf_counter() - t)"
+    return float(
+        subprocess.check_output([sys.executable, "-c", code], cwd=Path(ad.__file__).parents[1])
+    )

@@ -1,0 +1,148 @@
+import math
+import random
+
+import pytest
+import torch
+
+import adapter as ad
+from tests.support import FLOATS, LAYOUTS, RELATIVE, assert_close, get, put, randn
+
+
+def reference(
+    q, k, v, mask=None, causal=False, scale=None, window=None, softcap=None, kv_lengths=None
+):
+    """The result, and the weighted mean of |v|, by the formula in float64."""
+    q, k, v = (
+        q.double(),
+        *(x.double().repeat_interleave(q.shape[1] // k.shape[1], 1) for x in (k, v)),
+    )
+    scores = q @ k.mT * (q.shape[-1] ** -0.5 if scale is None else scale)
+    if softcap:
+        scores = softcap * torch.tanh(scores / softcap)
+    if mask is not None:
+        scores = scores.masked_fill(~mask, -math.inf) if mask.dtype is torch.bool else scores + mask
+    key = torch.arange(k.shape[2])
+    live = (torch.tensor(k.shape[2]) if kv_lengths is None else kv_lengths).reshape(-1, 1, 1, 1)
+    own = live - q.shape[2] + torch.arange(q.shape[2])[:, None]
+    seen = (
+        (key < live)
+        & ((key <= own) | (not causal and not window))
+        & (key > own - (window or 2**40))
+    )
+    scores = scores.masked_fill(~seen, -math.inf)
+    weights = scores.softmax(-1).masked_fill((scores == -math.inf).all(-1, keepdim=True), 0)
+    v = v.masked_fill(key[:, None] >= live, 0)
+    return weights @ v, weights @ v.abs()
+
+
+def check(device, q, k, v, layout="dense", **options):
+    placed = {
+        name: put(x, device, layout) if torch.is_tensor(x) else x for name, x in options.items()
+    }
+    ours = ad.ops.attention(*(put(x, device, layout) for x in (q, k, v)), **placed)
+    expected, spread = reference(q, k, v, **options)
+    # Tensor cores take the weights rounded to the inputs' dtype, as in every flash attention.
+    weight_error = 4e-6 + (RELATIVE[q.dtype] if device != "cpu" else 0)
+    actual = get(ours)
+    assert (actual.dtype, actual.shape) == (q.dtype, expected.shape)
+    allowed = RELATIVE[q.dtype] * expected.abs() + weight_error * spread + 3e-8 * (spread > 0)
+    assert ((actual - expected).abs() <= allowed).all(), (actual - expected).abs().max()
+
+
+def operands(dtype, batch, heads, key_heads, queries, keys, head_size, value_size=None):
+    return (
+        randn(batch, heads, queries, head_size, dtype=dtype),
+        randn(batch, key_heads, keys, head_size, dtype=dtype, seed=1),
+        randn(batch, key_heads, keys, value_size or head_size, dtype=dtype, seed=2),
+    )
+
+
+def test_the_reference_is_pytorchs():
+    q, k, v = operands(torch.float64, 2, 4, 2, 7, 7, 8)
+    expected = torch.nn.functional.scaled_dot_product_attention(
+        q, k, v, is_causal=True, enable_gqa=True
+    )
+    torch.testing.assert_close(reference(q, k, v, causal=True)[0], expected)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize(
+    ("queries", "keys"), [(1, 1), (1, 300), (3, 700), (70, 70), (20, 210), (30, 9)]
+)
+def test_causal_with_grouped_heads(device, dtype, queries, keys):
+    check(device, *operands(dtype, 1, 6, 2, queries, keys, 64), causal=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("queries", [1, 17])
+@pytest.mark.parametrize(
+    ("head_size", "value_size"), [(1, 3), (20, 80), (128, 128), (192, 128), (256, 256), (576, 512)]
+)
+def test_head_sizes(device, dtype, queries, head_size, value_size):
+    check(device, *operands(dtype, 1, 2, 2, queries, 40, head_size, value_size))
+
+
+@pytest.mark.parametrize("queries", [2, 19])
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_any_layout(device, queries, layout):
+    mask = randn(queries, 33) > -0.5
+    check(device, *operands(torch.float16, 2, 2, 1, queries, 33, 16), layout, mask=mask)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_random_options(device, seed):
+    pick = random.Random(seed)
+    queries, keys = pick.choice([1, 2, 12, 66]), pick.choice([5, 64, 131, 290])
+    q, k, v = operands(pick.choice(FLOATS[::2]), 2, 2, pick.choice([1, 2]), queries, keys, 32)
+    options = {
+        "causal": True,
+        "window": pick.choice([1, 7, 100]),
+        "scale": pick.choice([0.05, -0.2]),
+        "softcap": 1.5,
+        "mask": pick.choice([randn(2, 1, queries, keys) > 0, randn(2, queries, keys)]),
+        "kv_lengths": torch.tensor([pick.randint(0, keys), keys]),
+    }
+    check(device, q, k, v, **{name: x for name, x in options.items() if pick.random() < 0.45})
+
+
+@pytest.mark.parametrize("queries", [1, 10])
+def test_dead_keys_are_never_used(device, queries):
+    q, k, v = operands(torch.bfloat16, 3, 2, 1, queries, 400, 32)
+    lengths = torch.tensor([0, 13, 399], dtype=torch.int32)
+    for sequence, length in enumerate(lengths):
+        k[sequence, :, length:] = v[sequence, :, length:] = math.nan
+    check(device, q, k, v, causal=True, kv_lengths=lengths)
+
+
+@pytest.mark.parametrize("queries", [2, 10])
+def test_fully_masked_rows_give_zeros_but_nan_is_kept(device, queries):
+    q, k, v = operands(torch.float32, 1, 1, 1, queries, 300, 8)
+    mask = torch.zeros(queries, 300)
+    mask[0], q[0, 0, 1, 0] = -math.inf, math.nan
+    ours = get(ad.ops.attention(*(put(x, device) for x in (q, k, v, mask))))[0, 0]
+    assert (ours[0] == 0).all() and ours[1].isnan().all() and ours[2:].isfinite().all()
+
+
+@pytest.mark.parametrize("queries", [2, 10])
+def test_the_lowest_float_as_a_mask_gives_the_mean_as_in_pytorch(device, queries):
+    q, k, v = operands(torch.float32, 1, 1, 1, queries, 12, 8)
+    mask = torch.full((queries, 12), torch.finfo(torch.float32).min)
+    ours = ad.ops.attention(*(put(x, device) for x in (q, k, v, mask)))
+    assert_close(ours, v.double().mean(2, keepdim=True).expand(q.shape), torch.float32)
+
+
+@pytest.mark.parametrize(("batch", "queries", "keys"), [(0, 2, 2), (1, 0, 2), (1, 2, 0)])
+def test_empty(device, batch, queries, keys):
+    q, k, v = operands(torch.float32, batch, 2, 2, queries, keys, 4)
+    ours = ad.ops.attention(*(put(x, device) for x in (q, k, v)))
+    assert torch.equal(get(ours), torch.zeros_like(q))
+
+
+@pytest.mark.parametrize("queries", [1, 10])
+@pytest.mark.parametrize("length", [-1, 6])
+def test_a_bad_length_is_an_index_error(device, queries, length):
+    q, k, v = (put(x, device) for x in operands(torch.float32, 1, 1, 1, queries, 5, 8))
+    with pytest.raises(
+        IndexError, match=f"attention: kv_lengths holds {length}, outside .* 0 to 5"
+    ):
+        ad.ops.attention(q, k, v, kv_lengths=ad.tensor([length], device=device)).synchronize()

@@ -1,0 +1,88 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+
+import adapter as ad
+from tests.support import FLOATS, LAYOUTS, assert_equal, get, put, randn
+
+HALVES = [torch.float16, torch.bfloat16]
+
+
+@pytest.mark.parametrize("dtype", HALVES)
+def test_every_16_bit_value_widens_exactly(device, dtype):
+    x = torch.arange(-(2**15), 2**15, dtype=torch.int16).view(dtype)
+    assert_equal(put(x, device).cast(ad.float32), x.float())
+
+
+@pytest.mark.parametrize("dtype", HALVES)
+def test_narrowing_rounds_ties_to_even(device, dtype):
+    values = torch.arange(0, 2**15, 3, dtype=torch.int16)
+    low, high = values.view(dtype).double(), (values + 1).view(dtype).double()
+    ties = ((low + high) / 2).float()
+    near = [ties.nextafter(torch.tensor(end)) for end in (0.0, math.inf)]
+    extremes = torch.tensor([65519.9, 65520.0, 3.4e38, math.inf, 1e-45])
+    nan_with_full_payload = torch.tensor([0x7FFFFFFF], dtype=torch.int32).view(torch.float32)
+    x = torch.cat([ties, *near, extremes, nan_with_full_payload])
+    x = torch.cat([x, -x])
+    assert_equal(put(x, device).cast(dtype), x.to(dtype))
+
+
+@pytest.mark.parametrize("name", ["int8", "uint8", "int32", "uint32", "int64", "uint64"])
+def test_float_to_integer_truncates_and_saturates(device, name):
+    limits = np.iinfo(name)
+    x = put(torch.tensor([2.9, -0.9, 1e30, -1e30, math.inf, math.nan]), device)
+    assert x.cast(name).tolist() == [2, 0, limits.max, limits.min, limits.max, 0]
+
+
+@pytest.mark.parametrize(
+    ("source", "target"),
+    [
+        ("int64", "int8"),
+        ("int16", "uint64"),
+        ("uint32", "int64"),
+        ("uint64", "float64"),
+        ("int64", "float32"),
+        ("uint16", "bool"),
+        ("bool", "float32"),
+    ],
+)
+def test_integer_conversions_are_numpys(device, source, target):
+    x = np.array([0, 1, -1, 256, -129, 2**31, 2**53 + 1, -(2**63)] * 3).astype(source)
+    assert ad.from_numpy(x).to(device).cast(target).tolist() == x.astype(target).tolist()
+
+
+def test_cast_shares_memory_unless_forced(device):
+    x = ad.ones(3, device=device)
+    assert x.cast(ad.float32).data_ptr() == x.to(device, ad.float32).data_ptr() == x.data_ptr()
+    assert x.cast(ad.float32, force_copy=True).data_ptr() != x.data_ptr()
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_copy_converts_and_broadcasts_into_any_layout(device, dtype, layout):
+    target, source = put(torch.zeros(4, 19, dtype=dtype), device, layout), randn(19)
+    assert target.copy_(put(source, device)) is target
+    assert_equal(target, source.to(dtype).expand(4, 19))
+
+
+@pytest.mark.parametrize("dtype", [torch.complex64, torch.complex128, torch.float8_e4m3fn, *HALVES])
+def test_copies_keep_every_bit(device, dtype):
+    bits = torch.randint(256, (6, 5 * dtype.itemsize), generator=torch.Generator().manual_seed(0))
+    x = bits.to(torch.uint8).view(dtype)
+    copied = get(put(x, device).T.contiguous())
+    assert torch.equal(copied.view(torch.uint8), x.T.contiguous().view(torch.uint8))
+
+
+def test_copy_brings_a_tensor_over_from_the_host(device):
+    source = randn(5, 3).T
+    target = ad.empty(3, 5, dtype=ad.float16, device=device).copy_(source)
+    assert_equal(ad.empty(3, 5).copy_(target), source.half().float())
+
+
+def test_fill_and_assignment(device):
+    x = ad.zeros(3, 4, dtype=ad.int64, device=device)
+    x[1] = 2**60 + 1
+    x[:, ::3] = ad.tensor([7, 8], device=device)
+    assert x.tolist() == [[7, 0, 0, 8], [7, 2**60 + 1, 2**60 + 1, 8], [7, 0, 0, 8]]

@@ -1,0 +1,74 @@
+"""Test inputs in awkward layouts, and comparison with float64 PyTorch."""
+
+import os
+import subprocess
+import sys
+import zlib
+from pathlib import Path
+
+import torch
+
+import adapter as ad
+
+ROOT = Path(__file__).parent.parent
+FLOATS = [torch.float32, torch.float16, torch.bfloat16]
+LAYOUTS = ["dense", "offset", "stepped", "transposed", "flipped"]
+# Ops compute in float32 and round once, so 16-bit results get half a unit in the last place.
+RELATIVE = {torch.float64: 1e-12, torch.float32: 2e-6, torch.float16: 2**-11, torch.bfloat16: 2**-8}
+# Float32 rounding of the terms of a sum, as a fraction of their typical size.
+FLOAT32_NOISE = 2e-6
+
+
+def randn(*shape, dtype=torch.float32, seed=0):
+    generator = torch.Generator().manual_seed(zlib.crc32(repr((shape, seed)).encode()))
+    return torch.randn(shape, generator=generator, dtype=torch.float64).to(dtype)
+
+
+def put(values, device, layout="dense"):
+    """Our own copy of `values`, laid out as asked. The gaps hold NaN or ones, never zeros."""
+    if values is None:
+        return None
+    if layout == "dense" or values.ndim == 0:
+        return ad.from_dlpack(values.clone(memory_format=torch.contiguous_format)).to(device)
+    if layout == "transposed":
+        return put(values.permute(*reversed(range(values.ndim))), device).T
+    if layout == "flipped":
+        backwards = (slice(None, None, -1),) * values.ndim
+        return put(values.flip(list(range(values.ndim))), device)[backwards]
+    width = values.shape[-1]
+    part = {"offset": slice(1, width + 1), "stepped": slice(1, 2 * width + 1, 2)}[layout]
+    filler = float("nan") if values.is_floating_point() else 1
+    padded = torch.full((*values.shape[:-1], part.stop + 2), filler, dtype=values.dtype)
+    padded[..., part] = values
+    return put(padded, device)[..., part]
+
+
+def get(tensor):
+    return torch.from_dlpack(tensor.to("cpu"))
+
+
+def assert_close(actual, expected, dtype, noise=FLOAT32_NOISE):
+    """`expected` is the unrounded float64 result, and `noise` the absolute error allowed."""
+    actual = get(actual)
+    assert actual.dtype == dtype
+    torch.testing.assert_close(
+        actual.double(), expected.double(), rtol=RELATIVE[dtype], atol=noise, equal_nan=True
+    )
+
+
+def assert_equal(actual, expected):
+    torch.testing.assert_close(get(actual), expected, rtol=0, atol=0, equal_nan=True)
+
+
+def run_python(*arguments, check=True, **environment):
+    """Run a child interpreter in the checkout."""
+    done = subprocess.run(
+        [sys.executable, *arguments],
+        cwd=ROOT,
+        env=os.environ | {"PYTHONPATH": str(ROOT)} | environment,
+        capture_output=True,
+        text=True,
+        timeout=600,
+    )
+    assert not (check and done.returncode), done.stdout + done.stderr
+    return done
