@@ -1,4 +1,4 @@
-"""Generate text on the adapter from a PyTorch model's own weights, then time PyTorch on the same."""
+"""Generate text on the adapter from a PyTorch model's own weights, then time PyTorch too."""
 
 from __future__ import annotations
 
@@ -48,24 +48,44 @@ def encode(tokenizer: Any, text: str) -> list[int]:
     return list(tokenizer.apply_chat_template(chat, add_generation_prompt=True)["input_ids"])
 
 
-def pytorch_tokens(model: Any, prompt: list[int], count: int) -> Iterator[int]:
-    tokens, cache = torch.tensor([prompt], device=model.device), None
-    for _ in range(count):
-        with torch.inference_mode():
-            output = model(tokens, past_key_values=cache, use_cache=True, logits_to_keep=1)
-        tokens, cache = output.logits.argmax(-1), output.past_key_values
-        yield int(tokens)
+class Stopwatch:
+    """Notes how long each token took. It has the methods of a transformers streamer."""
+
+    def __init__(self, display: Any = None) -> None:
+        self.seconds: list[float] = []
+        self._display = display
+        self._start = time.perf_counter()
+
+    def put(self, tokens: Any) -> None:
+        self.seconds.append(time.perf_counter() - self._start)
+        if self._display:
+            self._display.put(tokens)
+        self._start = time.perf_counter()
+
+    def end(self) -> None:
+        if self._display:
+            self._display.end()
 
 
-def time_each(tokens: Iterator[int], streamer: Any = None) -> list[float]:
-    """The seconds that each token took, without the time spent showing it."""
-    seconds, start = [], time.perf_counter()
+def run_adapter(tokens: Iterator[int], display: Any = None) -> list[float]:
+    stopwatch = Stopwatch(display)
     for token in tokens:
-        seconds.append(time.perf_counter() - start)
-        if streamer:
-            streamer.put(torch.tensor([token]))
-        start = time.perf_counter()
-    return seconds
+        stopwatch.put(torch.tensor([token]))
+    stopwatch.end()
+    return stopwatch.seconds
+
+
+def run_pytorch(model: Any, prompt: list[int], count: int) -> list[float]:
+    tokens, stopwatch = torch.tensor([prompt], device=model.device), Stopwatch()
+    model.generate(
+        tokens,
+        attention_mask=torch.ones_like(tokens),
+        min_new_tokens=count,
+        max_new_tokens=count,
+        do_sample=False,
+        streamer=stopwatch,
+    )
+    return stopwatch.seconds[1:]  # A streamer is first handed the prompt.
 
 
 def report(name: str, device: object, seconds: list[float]) -> None:
@@ -90,16 +110,16 @@ def main() -> None:
     prompt = encode(tokenizer, arguments.prompt)
     stop = model.generation_config.eos_token_id
     stop = stop if isinstance(stop, list) else [stop]
-    for warm_up in (decoder.generate(prompt, 2), pytorch_tokens(model, prompt, 2)):
-        list(warm_up)
+    # Warm both up. On its first run the adapter compiles its kernels here, and keeps them on disk.
+    run_pytorch(model, prompt, 2)
+    run_adapter(decoder.generate(prompt, 2))
 
     print(f"> {arguments.prompt}\n")
     streamer = transformers.TextStreamer(tokenizer, skip_special_tokens=True)
-    ours = time_each(decoder.generate(prompt, arguments.max_new_tokens, stop), streamer)
-    streamer.end()
+    ours = run_adapter(decoder.generate(prompt, arguments.max_new_tokens, stop), streamer)
     print(f"\n{len(ours)} tokens in {arguments.dtype}")
     report("adapter", device, ours)
-    report("PyTorch", model.device, time_each(pytorch_tokens(model, prompt, len(ours))))
+    report("PyTorch", model.device, run_pytorch(model, prompt, len(ours)))
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ from .formula import Formula
 from .value import Number, Value
 
 
-class Access(enum.Enum):
+class Access(enum.StrEnum):
     """How the elements of a row lie."""
 
     DENSE = "dense"

@@ -95,6 +95,14 @@ def as_dtype(value: object, argument: str = "dtype") -> DType:
     return found
 
 
+def check_convertible(source: DType, target: DType) -> None:
+    if source is not target and not {source, target} <= set(ARITHMETIC):
+        raise TypeError(
+            f"cannot convert {source} to {target}: complex and float8 tensors can only be "
+            "viewed and copied"
+        )
+
+
 def compute_type(dtype: DType) -> DType:
     """The register type in which kernels hold values of `dtype`."""
     if dtype.is_floating_point:

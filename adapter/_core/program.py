@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from .backend import Backend
-from .dtype import ARITHMETIC, DType, compute_type
+from .dtype import ARITHMETIC, DType, compute_type, integer_range
 from .formula import IDENTITY, Formula
 from .layout import Layout, Shape, check_shape, dense_strides, may_overlap_itself
 from .primitives import Map, MapInput, Primitive
@@ -89,8 +89,8 @@ class Program:
             )
         return out
 
-    def require_range(self, number: Number, low: int, high: int, holder: DType) -> None:
-        op = self.op
+    def require_range(self, number: Number, holder: DType) -> None:
+        op, (low, high) = self.op, integer_range(holder)
 
         def guard(value: float) -> None:
             if not low <= value <= high:

@@ -7,8 +7,9 @@ import math
 from .._core.dtype import MODEL_FLOATS, compute_type, float64
 from .._core.formula import at_least, at_most, operands, over_sigmoid_denominator
 from .._core.value import Value
-from ._checks import as_float, as_positive, check_dtype, check_same_dtype
+from ._checks import check_dtype, check_same_dtype
 from ._declare import op
+from ._options import as_float, as_positive
 
 GATE, UP, ALPHA, BETA, LIMIT = operands(5)
 _SWIGLU = over_sigmoid_denominator(GATE, GATE) * UP

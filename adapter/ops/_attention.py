@@ -6,17 +6,9 @@ from .._core.dtype import MODEL_FLOATS, bool_, float32
 from .._core.formula import IDENTITY
 from .._core.primitives import Attention
 from .._core.value import Value
-from ._checks import (
-    INDEX_DTYPES,
-    as_float,
-    as_int,
-    as_positive,
-    broadcast_to,
-    check_dtype,
-    check_rank,
-    check_same_dtype,
-)
+from ._checks import INDEX_DTYPES, broadcast_to, check_dtype, check_rank, check_same_dtype
 from ._declare import op
+from ._options import as_float, as_int, as_positive
 
 MAX_HEAD_SIZE = 1024
 

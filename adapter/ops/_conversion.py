@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from .._core import dtype as dtypes
 from .._core.device import Device
-from .._core.dtype import DType, Kind, as_dtype
+from .._core.dtype import DType, Kind, as_dtype, check_convertible
 from .._core.formula import IDENTITY
 from .._core.value import Number, Value
-from ._checks import broadcast_to, check_convertible, check_dtype, check_own_device
+from ._checks import broadcast_to, check_dtype, check_own_device
 from ._declare import op
 from ._elementwise import shared_order
 
@@ -71,9 +71,9 @@ def fill_(x: Value, value: Number, *, device: Device | str | None = None) -> Val
     check_own_device(x, "device", device)
     check_dtype(x, dtypes.ARITHMETIC)
     if x.dtype._kind is Kind.INTEGER:
-        x.program.require_range(value, *dtypes.integer_range(x.dtype), x.dtype)
+        x.program.require_range(value, x.dtype)
     if value.type is int:
-        x.program.require_range(value, *dtypes.integer_range(dtypes.int64), dtypes.int64)
+        x.program.require_range(value, dtypes.int64)
     out = x.program.result(x.shape, x.dtype)
     compute = dtypes.float64 if value.type is float else dtypes.int64
     x.program.map(out, IDENTITY, value, compute=compute)

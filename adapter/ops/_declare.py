@@ -13,12 +13,9 @@ After adding or changing a declaration, run `make generate`.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
-from .._core.value import Value
-
-Ints = int | Sequence[int]
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
@@ -59,7 +56,7 @@ def op(
         @functools.wraps(function)
         def as_a_step(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
             # Called by another declaration, whose destination is not this one's to write.
-            program = next(arg.program for arg in args if isinstance(arg, Value))
+            program = next(arg.program for arg in args if hasattr(arg, "program"))
             destination, program.destination = program.destination, None
             try:
                 return function(*args, **kwargs)

@@ -7,8 +7,9 @@ from .._core.dtype import DType
 from .._core.formula import ACTIVATIONS, Formula, operands
 from .._core.layout import Shape, memory_order
 from .._core.value import Number, Value
-from ._checks import as_activation, as_float, check_dtype, common_shape
+from ._checks import as_activation, check_dtype, common_shape
 from ._declare import op
+from ._options import as_float
 
 A, B, C = operands(3)
 
@@ -55,7 +56,7 @@ def pointwise(
         raise TypeError(f"activation {activation!r} needs floating operands; got {dtype}")
     for x in inputs:
         if isinstance(x, Number) and x.type is int:
-            program.require_range(x, *dtypes.integer_range(dtypes.int64), dtypes.int64)
+            program.require_range(x, dtypes.int64)
     shape = common_shape(*tensors)
     # A float32 sum may be stored as bfloat16 directly, but an int8 sum has to wrap as int8 first.
     out = program.result(shape, dtype, shared_order(shape, tensors), converts=True)

@@ -11,15 +11,11 @@ from .._core import dtype as dtypes
 from .._core.device import CPU, Device
 from .._core.dtype import DType, Kind, as_dtype
 from .._core.errors import named_errors
-from .._core.formula import operands, where
-from .._core.primitives import Position
 from .._core.tensor import Tensor, TensorLike
-from .._core.value import Number, Value
-from ._checks import as_float, as_int, as_ints, check_dtype
-from ._declare import Declaration, Ints
-from ._dispatch import Op, as_option
+from ._dispatch import Op
 from ._exchange import as_tensor
 from ._generated import cast, contiguous, fill_, zero_
+from ._options import Ints, as_float, as_int, as_ints, as_option
 from ._placement import to
 from ._transfer import allocate
 
@@ -220,19 +216,4 @@ def _fill_ramp(out: Tensor, first: float, last: float, step: float) -> Tensor:
     return filled
 
 
-def _ramp(x: Value, start: Number, end: Number, step: Number) -> Value:
-    check_dtype(x, dtypes.ARITHMETIC)
-    for number in (start, end, step):
-        if number.type is int:
-            x.program.require_range(number, *dtypes.integer_range(dtypes.int64), dtypes.int64)
-        if x.dtype._kind is Kind.INTEGER and number is not step and x.numel:
-            x.program.require_range(number, *dtypes.integer_range(x.dtype), x.dtype)
-    index, first, last, stride, count = operands(5)
-    # Counting from the nearer end makes both ends exact.
-    ramp = where(2 * index < count, first + index * stride, last - (count - 1 - index) * stride)
-    compute = dtypes.float64 if step.type is float else dtypes.int64
-    x.program.map(x, ramp, Position(), start, end, step, x.numel, compute=compute)
-    return x
-
-
-_RAMP = Op("ramp_", Declaration(_ramp))
+_RAMP = Op("ramp_", "_ramp.ramp")

@@ -13,7 +13,6 @@ from .._core.value import Value
 from ._activation import halves
 from ._checks import (
     as_activation,
-    as_positive,
     broadcast_to,
     check_dtype,
     check_parameter_dtype,
@@ -21,6 +20,7 @@ from ._checks import (
     check_same_dtype,
 )
 from ._declare import op
+from ._options import as_positive
 
 GATE, UP, GATE_CAP, UP_CAP = operands(4)
 _GATES = {"swiglu": "silu", "geglu": "gelu", "reglu": "relu", "situ": "silu"}

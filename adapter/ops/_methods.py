@@ -9,13 +9,11 @@ from typing import Any
 from .._core.errors import named_errors
 from .._core.tensor import Tensor, TensorLike
 from . import _factories, _generated
-from ._declare import Declaration
 from ._dispatch import Op
 from ._generated import add, add_, copy_, fill_, matmul, mul, mul_
-from ._movement import subscript
 from ._placement import to
 
-_SUBSCRIPT = Op("index", Declaration(subscript))
+_SUBSCRIPT = Op("index", "_movement.subscript")
 
 
 def _getitem(x: Tensor, index: Any) -> Tensor:

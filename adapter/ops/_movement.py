@@ -8,8 +8,8 @@ from typing import Any
 
 from .._core.layout import check_shape
 from .._core.value import Value
-from ._checks import as_axes, as_axis, as_int, as_ints
-from ._declare import Ints, op
+from ._declare import op
+from ._options import Ints, as_axes, as_axis, as_int, as_ints
 
 view_op = op(out=False)
 

@@ -2,23 +2,20 @@
 
 from __future__ import annotations
 
-from .._core.dtype import MODEL_FLOATS, DType, as_dtype, float32
+from .._core.dtype import MODEL_FLOATS, DType, as_dtype, check_convertible, float32
 from .._core.formula import EPILOGUES
 from .._core.primitives import RmsNorm, Softmax
 from .._core.value import Value
 from ._checks import (
     as_activation,
-    as_axis,
-    as_ints,
-    as_positive,
     broadcast_to,
-    check_convertible,
     check_dtype,
     check_parameter_dtype,
     check_same_dtype,
     merge_last_axes,
 )
-from ._declare import Ints, op
+from ._declare import op
+from ._options import Ints, as_axis, as_ints, as_positive
 
 FLOAT32_EPSILON = 2.0**-23
 

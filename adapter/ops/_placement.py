@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from .._core.device import Device
-from .._core.dtype import DType, as_dtype
+from .._core.dtype import DType, as_dtype, check_convertible
 from .._core.errors import named_errors
 from .._core.tensor import Tensor
-from ._checks import check_convertible
 from ._dispatch import row_major
 from ._generated import cast
 from ._transfer import transfer

@@ -5,17 +5,10 @@ from __future__ import annotations
 from .._core.dtype import MODEL_FLOATS
 from .._core.primitives import Rotary
 from .._core.value import Value
-from ._checks import (
-    INDEX_DTYPES,
-    as_choice,
-    as_int,
-    check_dtype,
-    check_parameter_dtype,
-    check_rank,
-    check_same_dtype,
-)
+from ._checks import INDEX_DTYPES, check_dtype, check_parameter_dtype, check_rank, check_same_dtype
 from ._declare import op
 from ._indexing import lookup_along
+from ._options import as_choice, as_int
 from ._rotary_angles import Frequencies, cos_and_sin
 
 _IS_INTERLEAVED = {"neox": False, "half": False, "interleaved": True, "gptj": True}

@@ -15,9 +15,10 @@ from .._core.dtype import MODEL_FLOATS, float32, float64
 from .._core.primitives import Position
 from .._core.tensor import Tensor
 from .._core.value import Value
-from ._checks import as_choice, as_positive, check_dtype
+from ._checks import check_dtype
 from ._exchange import as_tensor
 from ._indexing import embedding
+from ._options import as_choice, as_positive
 from ._reduction import argmax
 from ._transfer import transfer
 

@@ -1,17 +1,22 @@
-"""The suite `decode`: a Llama on the adapter and in transformers, for generation and for a prompt."""
+"""The suite `decode`: a Llama on the adapter and in transformers, generating and on a prompt."""
 
 from __future__ import annotations
 
 import copy
 import functools
+import inspect
+import multiprocessing
 import statistics
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
+
+import adapter as ad
 
 from ..decoder import Decoder
 from .harness import SETTLE_SECONDS, Options, Table, keep_freed_memory
@@ -26,6 +31,7 @@ _SMOLLM2_SHAPE = {
     "num_attention_heads": 9,
     "num_key_value_heads": 3,
 }
+_STATUS = Path("/proc/self/status")
 _QUICK_SHAPE = dict(zip(_SMOLLM2_SHAPE, (256, 64, 96, 2, 2, 1), strict=True))
 
 
@@ -35,10 +41,8 @@ def run(options: Options) -> None:
     model = _load(options).to(place or "cpu")
     prompt = torch.randint(model.config.vocab_size, [long]).tolist()
 
-    before = _private_bytes()
     contenders: dict[str, Generate] = {"adapter bfloat16": Decoder(model, options.device).generate}
     list(contenders["adapter bfloat16"](prompt, new))
-    after = _private_bytes()
     keep_freed_memory()
     if place is not None:
         for name, peer in (("bfloat16", model), ("float32", copy.deepcopy(model).float())):
@@ -65,11 +69,10 @@ def run(options: Options) -> None:
         table.row(name, f"{decoding:.1f}", speed_ups[0], f"{prompting:.0f}", speed_ups[1])
     if place is None:
         print("transformers: not run, since this PyTorch has no CUDA")
-    if options.device.type == "cpu" and before and after:
-        config = model.config
-        cache = 4 * config.num_hidden_layers * config.num_key_value_heads * config.head_dim
-        added = after - before - cache * (long + new)
-        print(f"the adapter added {added / 1e6:.0f} MB of private memory beyond the KV cache")
+    if options.device.type == "cpu" and _STATUS.exists():
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            added = process.submit(_added_bytes, options, long, new, ad.get_num_threads()).result()
+        print(f"peak memory that the adapter adds beyond the KV cache: {added / 1e6:.0f} MB")
 
 
 def _load(options: Options) -> Any:
@@ -84,10 +87,12 @@ def _load(options: Options) -> Any:
 def _transformers_tokens(model: Any, prompt: list[int], count: int) -> Iterator[int]:
     """The bare loop, which is faster than `generate`."""
     tokens, cache = torch.tensor([prompt], device=model.device), None
+    # transformers has renamed this argument.
+    name = "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
     with torch.inference_mode():
         for _ in range(count):
-            output = model(tokens, past_key_values=cache, use_cache=True, logits_to_keep=1)
-            tokens, cache = output.logits.argmax(-1), output.past_key_values
+            output = model(tokens, use_cache=True, logits_to_keep=1, **{name: cache})
+            tokens, cache = output.logits.argmax(-1), output.get(name) or output.past_key_values
             yield int(tokens)
 
 
@@ -99,8 +104,20 @@ def _seconds(tokens: Iterator[int], skip: int) -> float:
     return time.perf_counter() - start
 
 
-def _private_bytes() -> int | None:
-    """Resident memory that no file backs; the shared weights are a mapped file or already there."""
-    status = Path("/proc/self/status")
-    lines = status.read_text().splitlines() if status.exists() else []
-    return next((1024 * int(line.split()[1]) for line in lines if line.startswith("RssAnon")), None)
+def _added_bytes(options: Options, prompt_length: int, new: int, threads: int) -> int:
+    """For a fresh process, so that the compiler, kernels and allocator's cache all count."""
+    ad.set_num_threads(threads)
+    model = _load(options)
+    for parameter in model.parameters():
+        parameter.detach().max()  # Brings mapped weights in, as PyTorch's own use would.
+    before = _status_bytes("VmRSS")
+    Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
+    list(Decoder(model).generate([0] * prompt_length, new))
+    config = model.config
+    per_token = 4 * config.num_hidden_layers * config.num_key_value_heads * config.head_dim
+    return int(_status_bytes("VmHWM") - before - per_token * (prompt_length + new))
+
+
+def _status_bytes(field: str) -> int:
+    lines = _STATUS.read_text().splitlines()
+    return next(1024 * int(line.split()[1]) for line in lines if line.startswith(field))

@@ -1,4 +1,4 @@
-"""The suite `fused`: memory-bound kernels and a matrix product, then the cost of a call."""
+"""The suite `fused`: the cost of a call, the memory-bound kernels and a matrix product."""
 
 from __future__ import annotations
 
@@ -63,6 +63,7 @@ def _cases(rows: int, width: int) -> list[Case]:
 
 
 def run(options: Options) -> None:
+    overhead.run(options)
     on_gpu = options.device.type == "cuda"
     rows, width = (8, 256) if options.quick else (16384 if on_gpu else 4096, 4096)
     faults = "" if on_gpu or keep_freed_memory() else " (PyTorch's times include page faults)"
@@ -84,7 +85,6 @@ def run(options: Options) -> None:
                 *_versus(seconds, "compiled"),
             )
     _run_matmul(options)
-    overhead.run(options)
 
 
 def _run_matmul(options: Options) -> None:

@@ -1,7 +1,6 @@
 import math
 
 import pytest
-import torch
 
 import adapter as ad
 from tests.support import FLOATS, LAYOUTS, assert_equal, put, randn

@@ -1,4 +1,4 @@
-"""Host memory. Freed blocks are kept, since the page faults of a fresh one cost more than most ops."""
+"""Host memory. Freed blocks are kept: the page faults of a fresh one cost more than most ops."""
 
 from __future__ import annotations
 

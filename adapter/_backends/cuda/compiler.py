@@ -1,4 +1,4 @@
-"""Compiles kernels with NVRTC to cubins, which any driver of that major version loads, and keeps them."""
+"""Compiles kernels with NVRTC and keeps them. A cubin, unlike PTX, loads on an older driver too."""
 
 from __future__ import annotations
 

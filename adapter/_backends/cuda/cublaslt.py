@@ -95,7 +95,7 @@ class Product:
             describe("EPILOGUE", ctypes.c_uint32(lt.Epilogue[epilogue]))
             self._bias = ctypes.c_void_p(bias_alignment)
             if bias_alignment:
-                # The heuristic reads only the alignment of this pointer. Each call sets the real one.
+                # The heuristic reads only the alignment of this pointer; `run` sets the real one.
                 describe("BIAS_POINTER", self._bias)
             self._layouts = [self._layout(matrix, batch, owned) for matrix in (a, b, d)]
             self._choose_algorithm({"A": a, "B": b, "C": d, "D": d})

@@ -1,7 +1,7 @@
 """Device memory: a stream-ordered pool of our own, a bounded cache above it, and imported memory.
 
-A finalizer may run on any thread, in the middle of anything, so it never calls the driver. It leaves
-the memory in a queue, which the next op or `synchronize` on that GPU empties.
+A finalizer may run on any thread, in the middle of anything, so it never calls the driver. It
+leaves the memory in a queue, which the next op or `synchronize` on that GPU empties.
 """
 
 from __future__ import annotations

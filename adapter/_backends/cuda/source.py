@@ -1,4 +1,4 @@
-"""The CUDA source of one kernel: a hand-written template, plus an entry point that fixes its types."""
+"""The CUDA source of one kernel: a hand-written template, and an entry that fixes its types."""
 
 from __future__ import annotations
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from .arrays import Array, Row, Task, spans
-from .language import Reg, Variable, select, larger, loop, smaller, when, while_
+from .language import Reg, Variable, larger, loop, select, smaller, when, while_
 from .maths import across_lanes
 from .target import WIDE
 

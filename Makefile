@@ -1,0 +1,48 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+# The tests are written against this release. The demo and the benchmarks work from 2.11.
+TORCH := torch==2.13.0
+CUDA_MAJOR = $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Za-z ]* Version: *\(1[23]\).*/\1/p')
+
+# Read from the command line only: some shells export a PROMPT of their own.
+PROMPT :=
+
+.PHONY: demo test lint test-cpu test-sim generate gpu-check
+
+demo: $(VENV)/demo.stamp
+	$(BIN)/python examples/generate.py $(if $(PROMPT),"$$PROMPT") $(if $(MODEL),--model "$$MODEL") \
+		$(if $(DTYPE),--dtype $(DTYPE)) $(if $(DEVICE),--device $(DEVICE))
+
+# A process can load only one CUDA driver, so the CPU and the simulator run side by side.
+test: lint
+	$(MAKE) --jobs=2 --keep-going --output-sync=target --no-print-directory test-cpu test-sim
+
+lint: $(VENV)/test.stamp
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/python tools/generate_wrappers.py --check
+
+test-cpu test-sim: test-%: $(VENV)/test.stamp
+	$(BIN)/python -m pytest -q -p no:cacheprovider --device=$*
+
+generate: $(VENV)/test.stamp
+	$(BIN)/python tools/generate_wrappers.py
+
+# Uses the Python at hand and no network. See docs/hardware.md.
+gpu-check:
+	$(PYTHON) tools/gpu_check.py $(if $(WHEELS),--wheels "$(WHEELS)") $(if $(STAGE),--stage $(STAGE)) \
+		$(if $(REHEARSE),--rehearse)
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/demo.stamp: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet $(TORCH) --editable '.[demo$(CUDA_MAJOR:%=,cu%)]'
+	touch $@
+
+$(VENV)/test.stamp: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet $(TORCH) --editable '.[test]'
+	touch $@

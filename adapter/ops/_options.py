@@ -1,0 +1,80 @@
+"""Reading an op's options. The dispatcher adds the op's name to their error messages."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Hashable, Sequence
+from typing import Any
+
+from .._core.layout import Shape
+
+Ints = int | Sequence[int]
+PLAIN_OPTIONS = frozenset([type(None), bool, int, float, str])
+
+
+def as_option(name: str, value: Any) -> Hashable:
+    """A value that is safe in a plan's key: nothing in it can change later."""
+    if isinstance(value, tuple | list):
+        return tuple([v if type(v) in PLAIN_OPTIONS else as_option(name, v) for v in value])
+    if hasattr(value, "tolist") and not isinstance(value, type):
+        return as_option(name, value.tolist())
+    if not isinstance(value, Hashable):
+        raise TypeError(f"{name} cannot be {value!r:.80}")
+    return value
+
+
+def as_int(name: str, value: object) -> int:
+    if not isinstance(value, int):
+        raise TypeError(f"{name} must be an int; got {value!r}")
+    return int(value)
+
+
+def as_ints(name: str, values: Any) -> Shape:
+    """Read one int, a sequence of ints, or `*args` that hold either."""
+    if not isinstance(values, tuple | list):
+        return (as_int(name, values),)
+    if len(values) == 1 and isinstance(values[0], tuple | list):
+        values = values[0]
+    if not all(isinstance(value, int) for value in values):
+        raise TypeError(f"{name} must hold ints; got {values!r}")
+    return tuple(map(int, values))
+
+
+def as_float(name: str, value: object) -> float:
+    if not isinstance(value, int | float):
+        raise TypeError(f"{name} must be a number; got {value!r}")
+    if not -1e308 <= value <= 1e308:
+        raise ValueError(f"{name} must be finite; got {value!r}")
+    return float(value)
+
+
+def as_positive(name: str, value: object, *, or_zero: bool = False) -> float:
+    number = as_float(name, value)
+    if number < 0 or (number == 0 and not or_zero):
+        raise ValueError(f"{name} must be {'zero or ' * or_zero}positive; got {value!r}")
+    return number
+
+
+def as_axis(name: str, dim: object, rank: int) -> int:
+    axis = as_int(name, dim)
+    if not -rank <= axis < rank:
+        valid = f"from {-rank} to {rank - 1}" if rank else "none, as the tensor has no axes"
+        raise IndexError(f"{name} is {dim}, but the valid values are {valid}")
+    return axis % rank
+
+
+def as_axes(name: str, dims: object, rank: int) -> Shape:
+    axes = tuple(as_axis(name, dim, rank) for dim in as_ints(name, dims))
+    if len(set(axes)) < len(axes):
+        raise ValueError(f"{name} names an axis twice: {dims}")
+    return axes
+
+
+def as_choice(name: str, value: object, choices: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be {any_of(choices)}; got {value!r}")
+    return value
+
+
+def any_of(choices: Collection[object]) -> str:
+    *others, last = map(repr, choices)
+    return f"{', '.join(others)} or {last}" if others else last

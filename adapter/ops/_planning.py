@@ -1,0 +1,66 @@
+"""Runs a declaration on the layouts in a key, and returns the plan."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .._backends import backend_for
+from .._core.device import Device
+from .._core.layout import Layout
+from .._core.plan import Plan, build_plan
+from .._core.program import Program
+from .._core.value import Number, Value
+from ._dispatch import Op, Role
+
+
+def make_plan(op: Op, key: Sequence[Any]) -> Plan:
+    program = Program(op.name, backend_for(_shared_device(op, key)))
+    arguments: list[Value | Number | None] = []
+    positional: list[Any] = []
+    keywords: dict[str, Any] = {}
+    for (name, role, declared), entry in zip(op.parameters, key, strict=True):
+        if role is not Role.OPTION:
+            if isinstance(entry, Layout):
+                entry = program.argument(name, len(arguments), entry)
+            elif entry is not None:
+                entry = Number(name, len(arguments), entry)
+            arguments.append(entry)
+        if declared.kind is declared.KEYWORD_ONLY:
+            keywords[name] = entry
+        else:
+            positional += entry if declared.kind is declared.VAR_POSITIONAL else [entry]
+    destination = positional[0] if op.in_place else keywords.pop("out", None)
+    program.destination = destination
+
+    results = op.declaration.function(*positional, **keywords)
+    if destination is not None and results is not destination:
+        program.copy(program.result(results.shape, results.dtype), results)
+        results = destination
+    return build_plan(program, arguments, results, op.declaration.in_place_safe, _retry(op, key))
+
+
+def _shared_device(op: Op, key: Sequence[Any]) -> Device:
+    pairs = zip(op.parameters, key, strict=True)
+    (first, device), *others = [(p.name, v.device) for p, v in pairs if isinstance(v, Layout)]
+    for name, other in others:
+        if other is not device:
+            raise ValueError(f"{first} is on {device}, but {name} is on {other}; use to()")
+    return device
+
+
+def _retry(op: Op, key: Sequence[Any]) -> Callable[..., Any]:
+    def with_a_copy(position: int, *passed: Any) -> Any:
+        copy = _OVERLAP_COPY.call(passed[position])
+        remaining = iter([*passed[:position], copy, *passed[position + 1 :]])
+        pairs = zip(op.parameters, key, strict=True)
+        return op.call(*[v if p.role is Role.OPTION else next(remaining) for p, v in pairs])
+
+    return with_a_copy
+
+
+def _copy(x: Value) -> Value:
+    return x.copy()
+
+
+_OVERLAP_COPY = Op("overlapping input", "_planning._copy")

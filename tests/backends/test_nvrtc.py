@@ -1,0 +1,130 @@
+"""The real compiler on every kernel, for each supported generation of GPU."""
+
+import random
+import re
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+import adapter as ad
+from adapter import ops
+from adapter._backends import backend_for
+from adapter._backends.cuda import compiler, source
+from adapter._core.dtype import ARITHMETIC
+from adapter._core.formula import ACTIVATIONS
+from adapter.ops._dispatch import forget_plans
+
+pytestmark = pytest.mark.sim
+CAPABILITIES = [(8, 0), (9, 0), (10, 0), (12, 0)]
+KERNEL_FOLDER = Path(source.kernels.__file__).parent
+
+
+def empty(*shape, dtype=ad.bfloat16):
+    return ad.empty(shape, dtype=dtype, device="cuda")
+
+
+def kernels_of(calls):
+    """The kernels that these calls would launch. Nothing is compiled or run."""
+    found = []
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(backend_for(ad.Device("cuda")), "function", lambda k, _: found.append(k))
+        patch.setattr("cuda.bindings.driver.cuLaunchKernel", lambda *arguments: (0,))
+        forget_plans()
+        try:
+            calls()
+        finally:
+            forget_plans()
+    return list(dict.fromkeys(found))
+
+
+def hand_written():
+    """Each kernel at a common shape, and at those that need the most registers."""
+    ids, table = empty(300, dtype=ad.int64), empty(300, 64, dtype=ad.float32)
+    for x in (empty(8, 4096), empty(2, 70000), empty(2, 70001, dtype=ad.float16)):
+        x.softmax(), x.add_rms_norm(x, weight=x[0])
+    x = empty(2, 40000, dtype=ad.float32)
+    x.argmax(-1), x.add_rms_norm(x, x, x, [], x[0], empty(40000), x[0], activation="gelu")
+    heads = empty(2, 8, 300, 128)
+    heads.rotary_embedding(ids, table, table), heads[..., ::2].rotary_embedding(mode="interleaved")
+    ops.embedding(ids, table), table.index_copy_(0, ids, empty(300, 64, dtype=ad.float32))
+    heads.index_copy_(2, ids[:1], empty(2, 8, 1, 128))
+    table[:4].linear(empty(8, 64), activation="silu")
+    everything = {"mask": empty(300, dtype=ad.bool), "softcap": 9.0, "kv_lengths": ids[:2]}
+    for dtype, size, options in [
+        (ad.bfloat16, 64, {}),
+        (ad.bfloat16, 128, {}),
+        (ad.float16, 256, everything),
+        (ad.float32, 128, everything),
+        (ad.bfloat16, 1023, everything),
+    ]:
+        keys = empty(2, 1, 300, size, dtype=dtype)
+        for queries in (2, 30):
+            ops.attention(keys[:, :, :queries], keys, keys, **options)
+
+
+def generated_sample():
+    pick = random.Random(0)
+    for _ in range(8):
+        x, y = (empty(3, 64, dtype=pick.choice(ARITHMETIC[:4])) for _ in range(2))
+        x = pick.choice([x[:, :32], x[:, 1:33], x[:, ::2]])
+        pick.choice([x.add, x.mul])(y[0, :32], activation=pick.choice(list(ACTIVATIONS)))
+        empty(9, dtype=pick.choice(ARITHMETIC)).cast(pick.choice(ARITHMETIC), force_copy=True)
+    empty(4, 64).swiglu(), ad.arange(9, device="cuda")
+
+
+def local_memory_problem(kernel, capability):
+    _, log = compiler.compile_kernel(kernel, capability, ["--ptxas-options=-v", "--no-cache"])
+    reports = re.findall(r"(\d+) bytes stack frame, (\d+) bytes spill stores", log)
+    assert reports, log
+    stack, spills = (max(map(int, column)) for column in zip(*reports, strict=True))
+    # The maths library reduces a huge angle in a small local array.
+    allowed = 48 if re.search(r"maths::(sin|cos)\(", source.entry_source(kernel)) else 0
+    if spills or stack > allowed or "warning" in log:
+        return f"{kernel} on {capability}: {log}"
+    return None
+
+
+@pytest.mark.parametrize("calls", [hand_written, generated_sample])
+def test_no_spills_and_no_local_memory(calls):
+    jobs = [(kernel, capability) for kernel in kernels_of(calls) for capability in CAPABILITIES]
+    with ThreadPoolExecutor(2) as threads:
+        problems = list(filter(None, threads.map(lambda job: local_memory_problem(*job), jobs)))
+    assert jobs and not problems, "\n".join(problems)
+
+
+def test_every_kernel_is_among_those():
+    pattern = r"template <int THREADS[^{;]*?DEVICE void (\w+)\((?!SharedTile)"
+    texts = [path.read_text() for path in KERNEL_FOLDER.glob("*.cu")]
+    written = {name for text in texts for name in re.findall(pattern, text)}
+    assert {kernel.name for kernel in kernels_of(hand_written)} == written
+
+
+def test_the_check_sees_local_memory(monkeypatch):
+    text = """
+    using int64 = long long;
+    template <int THREADS> __device__ void planted(int64 address) {
+      int* data = (int*)address, table[64];
+      for (int i = 0; i < 64; ++i) table[data[i] & 63] = i;
+      data[0] = table[data[1] & 63];
+    }"""
+    monkeypatch.setattr(compiler, "included_files", lambda name: {name: text})
+    assert local_memory_problem(source.Kernel("planted.cu", "planted", 32, ("int",)), (9, 0))
+
+
+def test_memory_bound_kernels_move_16_bytes_at_a_time():
+    def calls():
+        x, table = empty(64, 4096), empty(64, 64)
+        x.add_rms_norm(x, weight=x[0]), x.swiglu(), x.softmax()
+        x.reshape(1, 32, 64, 128).rotary_embedding(None, table, table)
+
+    nvrtc = compiler.nvrtc
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(nvrtc, "nvrtcGetCUBINSize", nvrtc.nvrtcGetPTXSize)
+        patch.setattr(nvrtc, "nvrtcGetCUBIN", nvrtc.nvrtcGetPTX)
+        listings = [compiler.compile_kernel(k, (9, 0))[0].decode() for k in kernels_of(calls)]
+    assert len(listings) == 4
+    for ptx in listings:
+        assert re.search(r"ld\.global\S*\.v4\.[ubf]32", ptx) and re.search(
+            r"st\.global\S*\.v4\.", ptx
+        )

@@ -1,0 +1,101 @@
+"""Bad input names the op, the argument and the value, and nothing is launched."""
+
+import math
+
+import pytest
+
+import adapter as ad
+from adapter import ops
+
+
+class Operands:
+    def __init__(self, device):
+        def make(*shape, dtype=ad.float32):
+            return ad.empty(shape, dtype=dtype, device=device)
+
+        self.x, self.row, self.heads = make(2, 4), make(3), make(1, 4, 2, 8)
+        self.half, self.brain = make(2, 4, dtype=ad.float16), make(2, 4, dtype=ad.bfloat16)
+        self.ids, self.complex = make(2, dtype=ad.int64), make(2, dtype=ad.complex64)
+
+
+CASES = [
+    (lambda t: t.x + t.row, ValueError, r"add: other has shape \(3,\).*\(2, 4\)"),
+    (lambda t: t.x + "1", TypeError, "add: other must be a tensor or a real number; got '1'"),
+    (lambda t: ops.mul([1], t.x), TypeError, r"mul: x must be a tensor.*\[1\]"),
+    (lambda t: t.ids + 2**70, ValueError, f"add: other is {2**70}"),
+    (lambda t: t.ids.add_(0.5), TypeError, "add_: x is int64, but the result is float32"),
+    (lambda t: t.ids.add(1, 0.5), ValueError, "add: alpha .*0.5"),
+    (lambda t: t.x[0].add_(t.x), ValueError, r"add_: x has shape \(4,\).*\(2, 4\)"),
+    (lambda t: t.x.add(1, activation="Relu"), ValueError, "add: activation .*'relu'.*got 'Relu'"),
+    (lambda t: t.x.mul(1, activation="swiglu"), ValueError, "mul: activation .*got 'swiglu'"),
+    (lambda t: t.complex * 2, TypeError, "mul: x must be .*got complex64"),
+    (lambda t: t.complex.cast(ad.float32), TypeError, "cast: cannot convert complex64 to float32"),
+    (lambda t: t.x.cast("half-ish"), TypeError, "cast: target .*'half-ish'"),
+    (lambda t: t.x.copy_(ad.empty(3)), ValueError, r"copy_: src has shape \(3,\)"),
+    (lambda t: t.x.copy_(t.x, target="cuda:7"), ValueError, "copy_: target is cuda:7"),
+    (lambda t: t.ids.fill_(math.nan), ValueError, "fill_: value is nan"),
+    (lambda t: t.row.swiglu(), ValueError, r"swiglu: x has shape \(3,\)"),
+    (lambda t: t.x.swiglu(up=t.half), TypeError, "swiglu: up is float16, but x is float32"),
+    (lambda t: t.x.linear(t.row), ValueError, r"linear: .*\(2, 4\).*\(3,\)"),
+    (lambda t: t.half.linear(t.brain), TypeError, "linear: weight must be float16; got bfloat16"),
+    (lambda t: t.x.linear(t.x, t.row), ValueError, r"linear: bias has shape \(3,\)"),
+    (lambda t: t.x.linear(t.x, situ_beta=1), ValueError, "linear: .*need activation='situ'"),
+    (lambda t: t.x @ t.x, ValueError, r"matmul: .*x of shape \(2, 4\).*\(2, 4\)"),
+    (lambda t: t.x @ t.half.T, TypeError, "matmul: other is float16"),
+    (lambda t: t.x.rms_norm(3), ValueError, r"rms_norm: normalized_shape \(3,\)"),
+    (lambda t: t.x.rms_norm(4, t.row), ValueError, r"rms_norm: weight must have shape \(4,\)"),
+    (lambda t: t.x.rms_norm(4, eps=-1), ValueError, "rms_norm: eps .*-1"),
+    (lambda t: t.x.add_rms_norm(t.half), TypeError, "add_rms_norm: residual is float16"),
+    (lambda t: t.x.softmax(2), IndexError, "softmax: dim is 2.* -2 to 1"),
+    (lambda t: t.ids.softmax(), TypeError, "softmax: x must be .*got int64"),
+    (lambda t: ops.softmax(t.x, out=t.half), TypeError, "softmax: out is float16"),
+    (lambda t: t.x[:, :0].argmax(1), ValueError, r"argmax: x has shape \(2, 0\)"),
+    (lambda t: t.x.argmax([1, -1]), ValueError, "argmax: dims names an axis twice"),
+    (lambda t: ops.embedding(t.row, t.x), TypeError, "embedding: ids must be int64 or int32"),
+    (lambda t: ops.embedding(t.ids, t.x[:0]), IndexError, "embedding: .*weight, which is empty"),
+    (lambda t: t.x.index_copy_(1, t.ids, t.x), ValueError, r"index_copy_: src .*\(2, 2\)"),
+    (lambda t: t.row.rotary_embedding(), ValueError, r"rotary_embedding: x .*\(3,\)"),
+    (lambda t: t.x.rotary_embedding(rotary_dim=3), ValueError, "rotary_dim must be even.*3"),
+    (lambda t: t.x.rotary_embedding(cos=t.x), ValueError, "got only cos"),
+    (lambda t: t.x.rotary_embedding(None, t.x, t.x), ValueError, r"cos has shape \(2, 4\)"),
+    (lambda t: t.heads.rotary_embedding(None, t.x, t.x, theta=1), ValueError, "exclude theta"),
+    (lambda t: t.x.rotary_embedding(t.ids[:1]), ValueError, r"position_ids has shape \(1,\)"),
+    (lambda t: t.x.rotary_embedding(scale=2), ValueError, "scale=2 has no meaning"),
+    (lambda t: t.x.rotary_embedding(scaling="yarn"), ValueError, "needs original_max_pos"),
+    (lambda t: ops.attention(t.x, t.x, t.x), ValueError, r"attention: q must have shape \[B"),
+    (lambda t: ops.attention(t.heads, *[t.heads[:, :3]] * 2), ValueError, "4 heads.*k's 3"),
+    (lambda t: ops.attention(*[t.heads] * 3, t.ids), TypeError, "attention: mask .*int64"),
+    (lambda t: ops.attention(*[t.heads] * 3, window=0), ValueError, "attention: window .*0"),
+    (lambda t: ops.attention(*[t.heads] * 3, kv_lengths=t.ids), ValueError, r"kv_lengths .*\(2,\)"),
+    (lambda t: t.x.reshape(3, -1), ValueError, r"reshape: shape \(3, -1\).*\(2, 4\)"),
+    (lambda t: t.x.reshape(2.5, 4), TypeError, "reshape: shape must hold ints"),
+    (lambda t: t.x.permute(0), ValueError, r"permute: dims \(0,\)"),
+    (lambda t: t.x.expand(3, 4), ValueError, r"expand: .*\(3, 4\)"),
+    (lambda t: t.x.narrow(1, 2, 3), IndexError, "narrow: start 2 and length 3"),
+    (lambda t: t.x[2], IndexError, "index: index 2 is out of range"),
+    (lambda t: t.x[0, 0, 0], IndexError, "index: too many indices"),
+    (lambda t: t.x[::0], ValueError, "index: step must not be 0"),
+    (lambda t: t.x[True], TypeError, "index: .*True"),
+    (lambda t: t.x[t.ids], TypeError, "index: .*Tensor"),
+    (lambda t: t.x.item(), ValueError, r"item: .*\(2, 4\)"),
+    (lambda t: t.x == t.x, TypeError, "no elementwise =="),
+    (lambda t: t.x.to("gpu"), ValueError, "to: device .*'gpu'"),
+    (lambda t: ad.zeros(2, -1), ValueError, r"zeros: shape \(2, -1\)"),
+    (lambda t: ad.empty(2**40, 2**40), ValueError, "empty: .*too large"),
+    (lambda t: ad.full(1, 300, dtype=ad.int8), ValueError, "full: .*300.*int8"),
+    (lambda t: ad.tensor([300], ad.uint8), ValueError, "tensor: data holds 300"),
+    (lambda t: ad.tensor(["a"]), TypeError, r"tensor: data .*\['a'\]"),
+    (lambda t: ad.arange(0, 5, -1), ValueError, "arange: step -1"),
+    (lambda t: ad.set_num_threads(0), ValueError, "set_num_threads: count .*0"),
+]
+
+
+@pytest.mark.parametrize(("call", "kind", "message"), CASES, ids=[case[2] for case in CASES])
+def test_bad_input(device, call, kind, message):
+    operands = Operands(device)
+
+    def attempt():
+        with pytest.raises(kind, match=message):
+            call(operands)
+
+    assert ad.explain(attempt).steps == ()

@@ -1,0 +1,58 @@
+"""What users may rely on: its names, its documentation and the cost of importing it."""
+
+import doctest
+import inspect
+import re
+
+import numpy as np
+import pytest
+
+import adapter as ad
+from tests.support import ROOT, run_python
+
+FUNCTIONS = {
+    f"{module.__name__}.{name}": getattr(module, name)
+    for module in (ad, ad.ops)
+    for name in module.__all__
+    if inspect.isfunction(getattr(module, name))
+}
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+@pytest.mark.parametrize("module", [ad, ad.ops])
+def test_only_listed_names_are_public(module):
+    assert sorted(name for name in vars(module) if name[0] != "_") == sorted(module.__all__)
+
+
+def test_the_import_loads_numpy_and_nothing_else():
+    script = """
+import sys, numpy
+before = set(sys.modules)
+import adapter
+print({name.partition(".")[0] for name in set(sys.modules) - before} - sys.stdlib_module_names)
+"""
+    assert run_python("-c", script).stdout == "{'adapter'}\n"
+
+
+@pytest.mark.parametrize("name", [*FUNCTIONS, "adapter", "adapter.Tensor.to"])
+def test_docstrings_exist_and_their_examples_run(name):
+    documented = {"adapter": ad, "adapter.Tensor.to": ad.Tensor.to, **FUNCTIONS}[name]
+    assert documented.__doc__
+    examples = doctest.DocTestParser().get_doctest(
+        documented.__doc__, {"ad": ad, "np": np}, name, "", 0
+    )
+    assert doctest.DocTestRunner().run(examples).failed == 0
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_docs_examples_run_and_their_links_exist(page):
+    text = page.read_text()
+    sessions = "\n".join(re.findall(r"```pycon\n(.*?)```", text, re.DOTALL))
+    examples = doctest.DocTestParser().get_doctest(sessions, {}, page.name, "", 0)
+    assert doctest.DocTestRunner().run(examples).failed == 0
+    assert all((page.parent / link).exists() for link in re.findall(r"\]\(([\w./-]+)[#)]", text))
+
+
+def test_the_docs_name_every_op():
+    page = (ROOT / "docs/ops.md").read_text()
+    assert [name for name in ad.ops.__all__ if f"`{name}`" not in page] == []
