@@ -1,4 +1,4 @@
-"""Ask the GPU at hand what the vendors' documents leave open. It prints answers, and judges none."""
+"""Ask the GPU at hand what the vendors' documents leave open. It only prints the answers."""
 
 from __future__ import annotations
 
@@ -42,7 +42,8 @@ def gelu_formula() -> str:
     found = np.array(through_epilogue("GELU", x.tolist()))
     with_tanh = x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))) / 2
     with_erf = x * (1 + np.vectorize(math.erf)(x / math.sqrt(2))) / 2
-    return f"{abs(found - with_tanh).max():.1e} from tanh's, {abs(found - with_erf).max():.1e} from erf's"
+    from_tanh, from_erf = (abs(found - formula).max() for formula in (with_tanh, with_erf))
+    return f"{from_tanh:.1e} from the tanh form, {from_erf:.1e} from the erf form"
 
 
 def route_of_linear(rows: int, columns: int, depth: int, skip: int) -> str:

@@ -20,6 +20,7 @@ class Access(enum.StrEnum):
 
     DENSE = "dense"
     ALIGNED = "aligned"  # dense, and every row starts on a boundary that the backend can exploit
+    WHOLE = "whole"  # aligned, and its length is a multiple of the kernel's vectors
     BROADCAST = "broadcast"
     STRIDED = "strided"
 
@@ -60,17 +61,19 @@ Form = ArrayForm | ExtentsForm | GroupForm | Constant | str | None
 class Packed:
     """`words` holds a zero at each of `slots`, where a call puts one of `operands`.
 
-    `codes` has each word's `struct` code.
+    `codes` has each word's `struct` code. `classify_dense` says how dense rows are accessed.
     """
 
-    __slots__ = ("_is_aligned", "codes", "forms", "operands", "slots", "words")
+    __slots__ = ("_classify_dense", "codes", "forms", "operands", "slots", "words")
 
-    def __init__(self, arguments: Iterable[Argument], is_aligned: Callable[[Value], bool]) -> None:
+    def __init__(
+        self, arguments: Iterable[Argument], classify_dense: Callable[[Value], Access]
+    ) -> None:
         self.words: list[int | float] = []
         self.codes = ""
         self.slots: list[int] = []
         self.operands: list[Value | Number] = []
-        self._is_aligned = is_aligned
+        self._classify_dense = classify_dense
         self.forms = tuple([self._add(argument) for argument in arguments])
 
     def _add(self, argument: Argument) -> Form:
@@ -107,5 +110,5 @@ class Packed:
 
     def _access(self, array: Value) -> Access:
         if array.has_dense_rows:
-            return Access.ALIGNED if self._is_aligned(array) else Access.DENSE
+            return self._classify_dense(array)
         return Access.STRIDED if array.strides[-1] else Access.BROADCAST

@@ -29,7 +29,7 @@ class Backend(abc.ABC):
         return self.allocator(nbytes)()
 
     @abc.abstractmethod
-    def adopt(self, address: int, owner: object) -> Storage:
+    def adopt(self, address: int, nbytes: int, owner: object) -> Storage:
         """Storage for another library's memory, which lives as long as `owner`."""
 
     @abc.abstractmethod

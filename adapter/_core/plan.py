@@ -149,7 +149,7 @@ class _PlanWriter:
 
 
 def _describe(value: Value | None) -> str | None:
-    return value and f"{value.name} {value.dtype}{list(value.shape)}"
+    return f"{value.name} {value.dtype}{list(value.shape)}" if value else None
 
 
 @functools.lru_cache(maxsize=1024)

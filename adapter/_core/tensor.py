@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from typing import Any, NoReturn, Protocol, overload
 
 import numpy as np
-from numpy.typing import NDArray
 
 from .device import CPU, Device
 from .dlpack import structs
@@ -117,7 +116,7 @@ class Tensor(TensorMethods):
         self._storage.synchronize()
         return self
 
-    def numpy(self) -> NDArray[Any]:
+    def numpy(self) -> np.ndarray[Any, Any]:
         """A NumPy array that shares this CPU tensor's memory."""
         if self.device is not CPU:
             raise TypeError(f"numpy: the tensor is on {self.device}; use to('cpu') first")
@@ -139,7 +138,7 @@ class Tensor(TensorMethods):
         on_host = self.to(CPU)
         return on_host.cast(float32) if self.dtype is bfloat16 else on_host
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
         return np.array(self.numpy(), dtype=dtype, copy=copy)
 
     def __dlpack_device__(self) -> tuple[int, int]:

@@ -11,6 +11,7 @@ from ._declare import op
 from ._options import as_float, as_int, as_positive
 
 MAX_HEAD_SIZE = 1024
+MAX_KEYS = 1 << 30
 
 
 @op()
@@ -79,6 +80,8 @@ def _check_operands(q: Value, k: Value, v: Value) -> None:
         raise ValueError(f"v has shape {v.shape}, whose first three axes differ from k's {k.shape}")
     if q.shape[1] and (k.shape[1] == 0 or q.shape[1] % k.shape[1]):
         raise ValueError(f"q has {q.shape[1]} heads, which is no multiple of k's {k.shape[1]}")
+    if k.shape[2] > MAX_KEYS:
+        raise ValueError(f"k has {k.shape[2]} keys; the limit is {MAX_KEYS}")
     if not 1 <= q.shape[3] <= MAX_HEAD_SIZE or v.shape[3] > MAX_HEAD_SIZE:
         raise ValueError(
             f"head sizes must be from 1 to {MAX_HEAD_SIZE}; q's is {q.shape[3]}, v's {v.shape[3]}"

@@ -7,7 +7,7 @@ import functools
 import importlib
 import inspect
 import os
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,7 +52,7 @@ class Op:
         self.name = name
         self.in_place = name.endswith("_")
         self._declared_at = declared_at
-        self.plans: dict[Hashable, Plan] = {}
+        self.plans: dict[tuple[Any, ...], Plan] = {}
         _OPS.append(self)
 
     @functools.cached_property
@@ -131,7 +131,7 @@ def _as_argument(name: str, role: Role, value: object) -> object:
             value = value.item()
         for number_type in _NUMBER_TYPES:
             if isinstance(value, number_type):
-                return number_type(value)  # type: ignore[call-overload]
+                return number_type(value)
         if role is Role.NUMBER or not hasattr(value, "__dlpack__"):
             wanted = "a real number" if role is Role.NUMBER else "a tensor or a real number"
             raise TypeError(f"{name} must be {wanted}; got {value!r:.80}")

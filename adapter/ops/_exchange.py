@@ -51,7 +51,8 @@ def as_tensor(source: Any, name: str) -> Tensor:
     if device is not CPU and alignment < dtype.itemsize // (2 if dtype.is_complex else 1):
         raise BufferError(f"{name} is at {address:#x}, where a GPU cannot read {dtype}")
     layout = intern_layout(dtype, shape, strides, alignment, device, writable)
-    return make_tensor(layout, address, backend_for(device).adopt(address, owner))
+    storage = backend_for(device).adopt(address, layout.shape.numel() * dtype.itemsize, owner)
+    return make_tensor(layout, address, storage)
 
 
 def _describe(source: Any, name: str) -> ForeignArray:

@@ -123,7 +123,7 @@ def test_rows_that_end_at_a_guard_page_are_not_overrun():
 
 
 def test_the_portable_path():
-    """Baseline instructions only: four lanes, no fused multiply-add, float16 by integer arithmetic."""
+    """Baseline instructions only: four lanes, no fused multiply-add, float16 in software."""
     done = run_python("-m", "interop", "check", "--device=cpu", ADAPTER_CPU="portable")
     assert done.stdout.endswith(" 0 failed\n")
     conversions = ["tests/ops/test_conversion.py", "-k", "widens or rounds"]

@@ -7,8 +7,10 @@ import weakref
 
 import numpy as np
 import pytest
+from cuda.bindings import driver
 
 import adapter as ad
+from adapter._backends import backend_for
 from tests import simulator
 from tests.simulator import arrays
 
@@ -63,6 +65,20 @@ def test_hand_overs_never_block_the_host():
     result = arrays.from_dlpack(ad.from_dlpack(arrays.array(VALUES)) * 3)
     assert simulator.host_waits() == waits
     assert result.get().tolist() == (VALUES * 3).tolist()
+
+
+@pytest.mark.sim
+def test_a_host_far_ahead_of_the_gpu_holds_only_so_much_imported_memory(monkeypatch):
+    monkeypatch.setattr(backend_for(ad.Device("cuda")).memory, "slack", 5 * VALUES.nbytes)
+    monkeypatch.setattr(
+        driver, "cuEventQuery", lambda event: (driver.CUresult.CUDA_ERROR_NOT_READY,)
+    )
+    owners = weakref.WeakSet()
+    for _ in range(30):
+        theirs = arrays.array(VALUES)
+        owners.add(theirs._owner)
+        ad.ops.add(theirs, 1)
+    assert len(owners) == 6
 
 
 @pytest.mark.parametrize("stream", [None, 1, 2, -1])

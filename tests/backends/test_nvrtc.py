@@ -125,6 +125,5 @@ def test_memory_bound_kernels_move_16_bytes_at_a_time():
         listings = [compiler.compile_kernel(k, (9, 0))[0].decode() for k in kernels_of(calls)]
     assert len(listings) == 4
     for ptx in listings:
-        assert re.search(r"ld\.global\S*\.v4\.[ubf]32", ptx) and re.search(
-            r"st\.global\S*\.v4\.", ptx
-        )
+        accesses = re.findall(r"\b(?:ld|st)\.global\S*", ptx)
+        assert accesses and all(re.search(r"\.v4\.[ubf]32", access) for access in accesses)

@@ -13,7 +13,7 @@ def test_the_first_of_equal_maxima_wins(device, dtype, width):
     assert_equal(put(x, device).argmax(-1), x.argmax(-1))
 
 
-@pytest.mark.parametrize("width", [7, 5000])
+@pytest.mark.parametrize("width", [7, 5000, 50001])
 def test_nan_wins_and_infinities_compare(device, width):
     x = randn(4, width)
     x[0], x[1, 2], x[1, -2:], x[2, -1], x[3] = -math.inf, math.inf, math.nan, math.inf, math.nan

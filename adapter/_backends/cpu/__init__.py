@@ -34,7 +34,7 @@ class CpuBackend(Backend):
     def allocator(self, nbytes: int) -> Callable[[], Storage]:
         return memory.allocator(nbytes)
 
-    def adopt(self, address: int, owner: object) -> Storage:
+    def adopt(self, address: int, nbytes: int, owner: object) -> Storage:
         return memory.ImportedStorage(address, owner)
 
     def describe(self) -> dict[str, str]:

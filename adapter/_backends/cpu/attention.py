@@ -5,6 +5,7 @@ from __future__ import annotations
 from ..._core.layout import ceil_div, round_up
 from ..._core.primitives import Attention, Lookup
 from ..._kernels.cpu import attention as kernels
+from ..._kernels.cpu.entry import Kernel
 from ..._kernels.cpu.target import TILE_ROWS, WIDE
 from .launch import check_indices, launch, scratch_for, thread_count
 
@@ -16,6 +17,7 @@ def lower_attention(work: Attention) -> None:
     if work.kv_lengths:
         check_indices(Lookup(work.kv_lengths, keys + 1, 0))
     depth, breadth = round_up(head_size, WIDE), round_up(value_size + TILE_ROWS, WIDE)
+    kernel: Kernel
     if queries <= WIDE // 4:
         kernel, items, floats = kernels.attention_by_rows, batch * heads * queries, depth + breadth
     else:

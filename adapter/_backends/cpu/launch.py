@@ -5,7 +5,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Callable, Collection, Sequence
 
-from ..._core.arguments import Argument, Packed
+from ..._core.arguments import Access, Argument, Packed
 from ..._core.dtype import float32
 from ..._core.errors import index_error
 from ..._core.layout import round_up
@@ -43,7 +43,7 @@ def launch(
     streams: Collection[Value | None] = (),
 ) -> None:
     """Run `kernel` over `items`. `streams` are results that it writes once, in whole vectors."""
-    packed = Packed(arguments, lambda array: array in streams and _is_worth_streaming(array))
+    packed = Packed(arguments, lambda x: _result_access(x) if x in streams else Access.DENSE)
     run = _bind(kernel, packed, items, work, min(thread_count(work), items, max_threads))
     program.launch(run, packed.operands, "adapter", kernel.__name__)
 
@@ -57,7 +57,7 @@ def check_indices(lookup: Lookup) -> None:
     """Raise IndexError, before any later launch, if an index is out of range."""
     indices = distinct_indices(lookup).unsqueeze(-1)
     rows = Rows([indices])
-    packed = Packed([rows.extents, rows(indices), lookup.low, lookup.size], lambda array: False)
+    packed = Packed([rows.extents, rows(indices), lookup.low, lookup.size], lambda x: Access.DENSE)
     find_bad_index = _bind(elementwise.find_bad_index, packed, rows.count, rows.count, 1)
     op, name, low, end = indices.program.op, indices.name, lookup.low, lookup.size
 
@@ -93,5 +93,7 @@ def _bind(
     return launcher(struct.pack(layout, *header, *packed.slots, *packed.words))
 
 
-def _is_worth_streaming(array: Value) -> bool:
-    return array.numel * array.dtype.itemsize >= _STREAMED_BYTES and array.row_alignment >= 64
+def _result_access(array: Value) -> Access:
+    """The kernels write ALIGNED rows past the cache."""
+    is_large = array.numel * array.dtype.itemsize >= _STREAMED_BYTES
+    return Access.ALIGNED if is_large and array.row_alignment >= 64 else Access.DENSE

@@ -58,7 +58,7 @@ def lower_scatter(work: Scatter) -> None:
 
 def lower_argmax(work: ArgMax) -> None:
     rows = Rows([work.x, work.out])
-    arguments = [rows.extents, rows.width, rows(work.out), rows(work.x)]
+    arguments: list[Argument] = [rows.extents, rows.width, rows(work.out), rows(work.x)]
     launch(work.out.program, argmax.argmax, arguments, items=rows.count, work=work.x.numel)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ..._core import primitives
 from ..._core.device import Device
-from . import attention, cublaslt, matmul, rowwise
+from . import attention, cublaslt, matmul, pieces, reductions
 from .compiler import nvrtc_version
 from .driver import driver_version
 from .runtime import CudaRuntime
@@ -14,13 +14,13 @@ class CudaBackend(CudaRuntime):
     def __init__(self, device: Device) -> None:
         super().__init__(device)
         self.lowerings = {
-            primitives.Map: rowwise.lower_map,
-            primitives.Gather: rowwise.lower_gather,
-            primitives.Scatter: rowwise.lower_scatter,
-            primitives.ArgMax: rowwise.lower_argmax,
-            primitives.Softmax: rowwise.lower_softmax,
-            primitives.RmsNorm: rowwise.lower_rms_norm,
-            primitives.Rotary: rowwise.lower_rotary,
+            primitives.Map: pieces.lower_map,
+            primitives.Gather: pieces.lower_gather,
+            primitives.Scatter: pieces.lower_scatter,
+            primitives.ArgMax: reductions.lower_argmax,
+            primitives.Softmax: reductions.lower_softmax,
+            primitives.RmsNorm: reductions.lower_rms_norm,
+            primitives.Rotary: pieces.lower_rotary,
             primitives.Matmul: matmul.lower_matmul,
             primitives.Attention: attention.lower_attention,
         }

@@ -17,7 +17,8 @@ _TILE_WIDTHS = (32, 64, 96, 128, 192, 256)
 _MIN_PROMPT = 9
 _MIN_KEYS_PER_SPLIT = 128
 _MAX_SPLITS = 64
-_BLOCKS_PER_MULTIPROCESSOR = 4
+# As many as the registers of the kernel for grouped heads allow, so that all run in one wave.
+_BLOCKS_PER_MULTIPROCESSOR = 3
 
 
 def lower_attention(work: Attention) -> None:
@@ -33,7 +34,8 @@ def _lower_prompt(work: Attention) -> None:
     batch, heads, queries, _ = work.q.shape
     itemsize = work.q.dtype.itemsize
     head, value = (min(w for w in _TILE_WIDTHS if w >= x.shape[3]) for x in (work.q, work.v))
-    keys = 64 if max(head, value) * itemsize <= 256 and itemsize == 2 else 32
+    # As many keys at a time as leave the sums in registers.
+    keys = (128 if max(head, value) * itemsize <= 256 else 64) // itemsize
     head_bytes, value_bytes = (width * itemsize + PACK_BYTES for width in (head, value))
     _launch_attention(
         work,
@@ -63,8 +65,8 @@ def _lower_decode(work: Attention, widest: int) -> None:
     partials = None
     if splits > 1:
         partials = program.empty((batch, heads, queries, splits, value_size + 2), float32)
-    constants, outputs = [length, team, chunks, at_once], [splits, out, partials]
-    _launch_attention(work, "attention_decode", constants, outputs, blocks=blocks * splits)
+    constants = [length, team, chunks, at_once]
+    _launch_attention(work, "attention_decode", constants, [splits, out, partials], blocks * splits)
     if partials:
         launch(
             program,
@@ -73,7 +75,6 @@ def _lower_decode(work: Attention, widest: int) -> None:
             [Extents((batch, heads, queries)), value_size, splits, out, partials],
             blocks=batch * heads * queries,
             threads=_THREADS,
-            unaligned=[out, partials],
         )
 
 
@@ -88,6 +89,7 @@ def _launch_attention(
     _, q, k, v, mask, kv_lengths = work[:6]
     batch, heads, queries, head_size = q.shape
     keys, value_size = v.shape[2:]
+    scalar_outputs = outputs if name == "attention_decode" else []
     lengths = kv_lengths and kv_lengths.unsqueeze(0)
     launch(
         q.program,
@@ -99,12 +101,14 @@ def _launch_attention(
             [work.scale, work.softcap, int(work.causal), work.window],
             *outputs,
             *(q, k, v, mask, lengths),
-            index_rule(lengths and Lookup(lengths, keys + 1, 0)),
+            index_rule(Lookup(lengths, keys + 1, 0) if lengths else None),
         ],
         blocks=blocks,
         threads=_THREADS,
         shared_bytes=shared_bytes,
+        length=pack_length(q),
+        resident_blocks=1,
         # These are used an element at a time. Their alignment would only multiply the kernels.
-        unaligned=[x for x in (*outputs, mask, lengths) if isinstance(x, Value)],
+        unaligned=[x for x in (mask, lengths, *scalar_outputs) if isinstance(x, Value)],
         checks_indices=lengths is not None,
     )

@@ -82,7 +82,7 @@ class Product:
         self._op = op
         self._lt = lt = _binding()
         owned = contextlib.ExitStack()
-        weakref.finalize(self, owned.close).atexit = False  # type: ignore[misc]
+        weakref.finalize(self, owned.close).atexit = False
         with _reported(op), gpu.current():
             self._handle = _handle(gpu)
             self._operation = lt.matmul_desc_create(_COMPUTE_32F, _DATA_TYPES[float32])

@@ -5,8 +5,9 @@ from __future__ import annotations
 import ctypes
 import struct
 from collections.abc import Collection, Sequence
+from typing import Any
 
-from ..._core.arguments import Argument, Packed
+from ..._core.arguments import Access, Argument, Packed
 from ..._core.primitives import Lookup
 from ..._core.program import Program
 from ..._core.value import Value
@@ -27,48 +28,50 @@ def launch(
     *,
     blocks: int,
     threads: int,
+    length: int = 0,
     shared_bytes: int = 0,
+    resident_blocks: int = 0,
     unaligned: Collection[Value] = (),
     checks_indices: bool = False,
 ) -> None:
-    """`unaligned` lists operands that the kernel reads at offsets that may split a pack."""
+    """The kernel moves packs of `length` elements, except in the `unaligned` operands.
+
+    With `resident_blocks`, it may take as many registers as let that many share a multiprocessor.
+    """
     runtime = program.backend
     assert isinstance(runtime, CudaRuntime)
-    packed = Packed(arguments, lambda x: x.row_alignment >= PACK_BYTES and x not in unaligned)
+    packed = Packed(arguments, lambda x: Access.DENSE if x in unaligned else access(x, length))
     words = bytearray(struct.pack(f"={packed.codes}", *packed.words))
     if blocks > _MAX_BLOCKS or len(words) > _MAX_ARGUMENT_BYTES:
         raise ValueError(
             "the operands have too many rows, or axes that cannot be merged, for a GPU"
         )
-    function = runtime.function(Kernel(file, name, threads, packed.forms), shared_bytes)
-    views = {"q": memoryview(words).cast("q"), "d": memoryview(words).cast("d")}
+    function = runtime.function(
+        Kernel(file, name, threads, packed.forms, resident_blocks), shared_bytes
+    )
+    views: dict[str, Any] = {"q": memoryview(words).cast("q"), "d": memoryview(words).cast("d")}
     places = [(views[packed.codes[slot]], slot) for slot in packed.slots]
     # The kernel's one parameter is a struct of all the words. The driver copies it during the call.
     parameters = ctypes.c_void_p(ctypes.addressof(ctypes.c_char.from_buffer(words)))
     stream, faults, op = runtime.stream.handle, runtime.faults, program.op
+    configuration = (function, blocks, 1, 1, threads, 1, 1, shared_bytes, stream)
 
     def run(*operands: int) -> None:
         for (view, slot), operand in zip(places, operands, strict=True):
             view[slot] = operand
         if checks_indices:
             faults.may_exist = True
-        (status,) = cuda.cuLaunchKernel(
-            function,
-            blocks,
-            1,
-            1,
-            threads,
-            1,
-            1,
-            shared_bytes,
-            stream,
-            ctypes.addressof(parameters),
-            0,
-        )
+        (status,) = cuda.cuLaunchKernel(*configuration, ctypes.addressof(parameters), 0)
         if status:
             raise failure(status, f"{op}: launching {name}")
 
     program.launch(run, packed.operands, "adapter", name)
+
+
+def access(array: Value, length: int) -> Access:
+    if not (length and array.has_dense_rows and array.row_alignment >= PACK_BYTES):
+        return Access.DENSE
+    return Access.ALIGNED if array.shape[-1] % length else Access.WHOLE
 
 
 def pack_length(*operands: object) -> int:

@@ -61,7 +61,7 @@ def _try_cublaslt(out: Value, a: Value, b: Value, bias: Value | None, activation
     """cuBLASLt is column-major, so it computes the transpose: out.T = b.T @ a.T."""
     program, runtime = out.program, runtime_of(out)
     rows = Rows([out, a, b], inner=2)
-    epilogue = "_".join(filter(None, (activation, bias and "BIAS"))) or "DEFAULT"
+    epilogue = "_".join(filter(None, (activation, "BIAS" if bias else ""))) or "DEFAULT"
     parts = []
     for first in range(0, rows.count, _MAX_BATCH):
         count = min(_MAX_BATCH, rows.count - first)
@@ -144,5 +144,6 @@ def _lower_to_dot_products(work: Matmul) -> None:
         ],
         blocks=ceil_div(32 * batch.count * ceil_div(rows, at_once) * columns, _THREADS),
         threads=_THREADS,
+        length=pack_length(a, weight),
         unaligned=[batch(x) for x in (out, bias) if x],
     )

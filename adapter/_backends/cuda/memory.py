@@ -16,10 +16,11 @@ from .driver import NOT_READY, OUT_OF_MEMORY, check, cuda
 from .stream import CudaStream, ForeignStreams, queue_behind
 
 _NO_ORDERING = -1
+_HELD_WITHOUT_WAITING = 2
 
 
 class CudaStorage(QueuedStorage):
-    """Either `nbytes` from the pool, or the memory of an `owner`."""
+    """`nbytes` from the pool, or else of the memory of an `owner`."""
 
     __slots__ = ("_memory", "_nbytes", "_owner")
 
@@ -49,7 +50,7 @@ class CudaStorage(QueuedStorage):
     def __del__(self) -> None:
         stream = self._memory.stream
         others = self.readers or self.borrowers or self.writer is not stream
-        if self._nbytes or others or not stream.is_known_idle:
+        if self._owner is None or others or not stream.is_known_idle:
             users = self.users() if others else ()
             self._memory.retired.append((self.address, self._nbytes, self._owner, users))
 
@@ -60,10 +61,14 @@ class Memory:
     def __init__(self, stream: CudaStream) -> None:
         self.stream = stream
         self.foreign_streams = ForeignStreams(stream.gpu)
-        self.cache: BlockCache[int] = BlockCache(self._free)
+        self.cache: BlockCache[tuple[int, int]] = BlockCache(self._free)
         self.retired: deque[tuple[int, int, object, tuple[Stream, ...]]] = deque()
         # Owners of imported memory, each behind the event that ends our use of it.
-        self._held: deque[tuple[Any, list[object]]] = deque()
+        self._held: deque[tuple[Any, list[object], int]] = deque()
+        self._held_bytes = 0
+        # How much memory may sit unused in the pool, and how much imported memory may be held.
+        self.slack = stream.gpu.memory_bytes // 16
+        self._taken = self._threshold = 0
         self._pool = self._create_pool()
 
     def _create_pool(self) -> Any:
@@ -72,38 +77,43 @@ class Memory:
         properties.allocType = cuda.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
         properties.location.type = cuda.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
         properties.location.id = gpu.index
-        pool = check(cuda.cuMemPoolCreate(properties), "creating a memory pool")
-        # By default a pool empties itself at every wait. Keeping all would starve other libraries.
-        threshold = cuda.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
-        kept = cuda.cuuint64_t(gpu.memory_bytes // 8)
-        check(cuda.cuMemPoolSetAttribute(pool, threshold, kept), "configuring the memory pool")
-        return pool
+        return check(cuda.cuMemPoolCreate(properties), "creating a memory pool")
 
     def allocate(self, nbytes: int) -> CudaStorage:
-        address = nbytes and (self.cache.take(nbytes) or self._from_pool(nbytes))
+        address, _ = (self.cache.take(nbytes) or self._from_pool(nbytes)) if nbytes else (0, 0)
         return CudaStorage(self, address, nbytes, None)
 
-    def adopt(self, address: int, owner: object) -> CudaStorage:
-        return CudaStorage(self, address, 0, owner)
+    def adopt(self, address: int, nbytes: int, owner: object) -> CudaStorage:
+        return CudaStorage(self, address, nbytes, owner)
 
     def collect(self) -> None:
         """Take back what finalizers have left, behind all the work that uses it."""
-        owners = []
+        owners, owners_bytes = [], 0
         while self.retired:
             address, nbytes, owner, users = self.retired.popleft()
             for user in users:
                 if user is not self.stream:
                     self.stream.wait_for(user)
-            if nbytes:
-                self.cache.give(nbytes, address)
-            elif owner is not None:
+            if owner is not None:
                 owners.append(owner)
+                owners_bytes += nbytes
+            elif nbytes:
+                self.cache.give(nbytes, (address, nbytes))
         if owners:
-            self._held.append((self.stream.record(), owners))
-        while self._held and cuda.cuEventQuery(self._held[0][0])[0] != NOT_READY:
-            cuda.cuEventDestroy(self._held.popleft()[0])
+            self._held.append((self.stream.record(), owners, owners_bytes))
+            self._held_bytes += owners_bytes
+        while self._held:
+            event, _, nbytes = self._held[0]
+            # A host that ran far ahead of the GPU would pin down ever more imported memory.
+            if self._held_bytes > self.slack and len(self._held) > _HELD_WITHOUT_WAITING:
+                check(cuda.cuEventSynchronize(event), "earlier work on the GPU")
+            elif cuda.cuEventQuery(event)[0] == NOT_READY:
+                break
+            cuda.cuEventDestroy(event)
+            self._held_bytes -= nbytes
+            self._held.popleft()
 
-    def _from_pool(self, nbytes: int) -> int:
+    def _from_pool(self, nbytes: int) -> tuple[int, int]:
         outcome = cuda.cuMemAllocFromPoolAsync(nbytes, self._pool, self.stream.handle)
         if outcome[0] == OUT_OF_MEMORY:
             self.collect()
@@ -113,7 +123,26 @@ class Memory:
             outcome = cuda.cuMemAllocFromPoolAsync(nbytes, self._pool, self.stream.handle)
         if outcome[0] == OUT_OF_MEMORY:
             raise MemoryError(f"cannot allocate {nbytes:,} bytes on cuda:{self.stream.gpu.index}")
-        return int(check(outcome, f"allocating {nbytes:,} bytes"))
+        address = int(check(outcome, f"allocating {nbytes:,} bytes"))
+        self._count(nbytes)
+        return address, nbytes
 
-    def _free(self, address: int) -> None:
+    def _free(self, block: tuple[int, int]) -> None:
+        address, nbytes = block
         check(cuda.cuMemFreeAsync(address, self.stream.handle), "freeing memory")
+        self._count(-nbytes)
+
+    def _count(self, change: int) -> None:
+        """At each wait the pool shrinks to a threshold that includes the memory in use.
+
+        Too low a one maps the same memory again and again, and too high a one starves other
+        libraries, so it follows our use.
+        """
+        self._taken += change
+        if not self.slack // 2 <= self._threshold - self._taken <= 2 * self.slack:
+            self._threshold = self._taken + self.slack
+            attribute = cuda.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
+            outcome = cuda.cuMemPoolSetAttribute(
+                self._pool, attribute, cuda.cuuint64_t(self._threshold)
+            )
+            check(outcome, "configuring the memory pool")

@@ -48,8 +48,8 @@ class CudaRuntime(Backend, abc.ABC):
         with self.stream:
             return self.memory.allocate(nbytes)
 
-    def adopt(self, address: int, owner: object) -> Storage:
-        return self.memory.adopt(address, owner)
+    def adopt(self, address: int, nbytes: int, owner: object) -> Storage:
+        return self.memory.adopt(address, nbytes, owner)
 
     def transfer(self, target: Tensor, source: Tensor) -> None:
         stream, nbytes = self.stream, target.nbytes

@@ -23,6 +23,7 @@ class Kernel(NamedTuple):
     name: str
     threads: int
     forms: tuple[Form, ...]
+    resident_blocks: int = 0
 
 
 def entry_source(kernel: Kernel) -> str:
@@ -45,6 +46,7 @@ def entry_source(kernel: Kernel) -> str:
 
     constants = [template_argument(f.value) for f in kernel.forms if isinstance(f, Constant)]
     arguments = [argument(form) for form in kernel.forms if not isinstance(form, Constant)]
+    bounds = ", ".join(map(str, filter(None, (kernel.threads, kernel.resident_blocks))))
     return "\n".join(
         [
             f'#include "{kernel.file}"',
@@ -52,7 +54,7 @@ def entry_source(kernel: Kernel) -> str:
             "struct Arguments {",
             *fields,
             "};",
-            f'extern "C" __global__ void __launch_bounds__({kernel.threads})',
+            f'extern "C" __global__ void __launch_bounds__({bounds})',
             f"{entry_name(kernel)}(const Arguments given) {{",
             f"  {kernel.name}<{', '.join([str(kernel.threads), *constants])}>(",
             f"      {', '.join(arguments)});",

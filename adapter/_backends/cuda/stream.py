@@ -12,7 +12,7 @@ from .driver import check, cuda, driver_version
 from .gpu import Gpu
 
 # Held while an op queues its launches. It guards storages' users, kernels' argument buffers and
-# cuBLASLt's descriptors. Nobody waits for the device while holding it, unless memory has run out.
+# cuBLASLt's descriptors. Long waits for the device happen outside it, unless memory is short.
 LOCK = threading.RLock()
 
 

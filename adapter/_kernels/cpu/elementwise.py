@@ -65,7 +65,8 @@ def looked_up(lookup: list[Any], index: Index) -> Reg:
     """How many elements away the entry for this row lies. `find_bad_index` has run before."""
     indices, size, stride, _ = lookup
     value = convert(indices.row(*index).get(0), int64)
-    return select(value < 0, value + size, value) * stride
+    offset: Reg = select(value < 0, value + size, value) * stride
+    return offset
 
 
 def _pieces(task: Task, rows: list[Reg], width: Reg) -> Iterator[tuple[Index, Reg, Reg]]:

@@ -41,16 +41,19 @@ struct Extents {
   }
 };
 
-// `aligned` rows are dense and start on 16-byte boundaries.
-enum class Access { dense, aligned, broadcast, strided };
+// `aligned` rows are dense and start on 16-byte boundaries. `whole` ones also end with a full pack,
+// which spares their kernels the code for a partial one, and lets all loads start together.
+enum class Access { dense, aligned, whole, broadcast, strided };
 
 template <class T, Access ACCESS>
 struct Row {
+  static constexpr bool IS_WHOLE = ACCESS == Access::whole;
+  static constexpr bool IS_ALIGNED = IS_WHOLE || ACCESS == Access::aligned;
   T* data;
   int64 stride;
 
   DEVICE T* address(int64 i) const {
-    return data + (ACCESS == Access::dense || ACCESS == Access::aligned ? i : i * stride);
+    return data + (IS_ALIGNED || ACCESS == Access::dense ? i : i * stride);
   }
 
   DEVICE Row moved(int64 elements) const { return {data + elements, stride}; }
@@ -69,11 +72,11 @@ struct Row {
   template <int N>
   DEVICE Pack<T, N> load(int64 start, int64 end) const {
     Pack<T, N> pack{};
-    if (ACCESS == Access::aligned && start + N <= end) {
+    if (IS_WHOLE ? start < end : IS_ALIGNED && start + N <= end) {
       const Bytes16* source = reinterpret_cast<const Bytes16*>(data + start);
 #pragma unroll
       for (int i = 0; i < pack.PARTS; ++i) pack.part[i] = source[i];
-    } else if (start < end) {
+    } else if (!IS_WHOLE && start < end) {
       const int live = int(smaller<int64>(end - start, N));
 #pragma unroll
       for (int i = 0; i < N; ++i) {
@@ -85,11 +88,11 @@ struct Row {
 
   template <int N>
   DEVICE void store(int64 start, int64 end, const Pack<T, N>& pack) const {
-    if (ACCESS == Access::aligned && start + N <= end) {
+    if (IS_WHOLE ? start < end : IS_ALIGNED && start + N <= end) {
       Bytes16* target = reinterpret_cast<Bytes16*>(data + start);
 #pragma unroll
-      for (int i = 0; i < pack.PARTS; ++i) target[i] = pack.part[i];
-    } else if (start < end) {
+      for (int i = 0; i < pack.PARTS; ++i) ptx::store_16(target + i, pack.part[i].word);
+    } else if (!IS_WHOLE && start < end) {
       const int live = int(smaller<int64>(end - start, N));
 #pragma unroll
       for (int i = 0; i < N; ++i) {
@@ -107,7 +110,7 @@ struct Row {
 template <class T, int RANK, Access ACCESS>
 struct Array {
   using Element = T;
-  static constexpr bool IS_ALIGNED = ACCESS == Access::aligned;
+  static constexpr bool IS_ALIGNED = Row<T, ACCESS>::IS_ALIGNED;
   T* data;
   int64 stride[RANK + 1];  // The last one is within a row.
 

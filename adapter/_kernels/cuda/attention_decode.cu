@@ -57,26 +57,39 @@ DEVICE void attention_decode(AttentionSizes sizes, AttentionRules rules, int64 s
   const int64 low = rules.first_key(first_own_key + position[0]);
   const int64 high = larger(rules.end_key(first_own_key + position[QUERIES - 1], live), low);
   const int64 share = (high - low + splits - 1) / splits;
-  const int64 end = smaller(low + (split + 1) * share, high);
+  // From here on keys are counted from the split's first, which keeps the loop's arithmetic short.
+  const int64 origin = low + split * share;
+  const int count = clamp_to(high - origin, int(share));
+  const int head_size = int(sizes.head_size), value_size = int(sizes.value_size);
 
+  int first_seen[QUERIES], end_seen[QUERIES];
   float peak[QUERIES], total[QUERIES] = {}, mixed[QUERIES][CHUNKS][N] = {};
 #pragma unroll
-  for (int s = 0; s < QUERIES; ++s) peak[s] = negative_infinity();
+  for (int s = 0; s < QUERIES; ++s) {
+    first_seen[s] = clamp_to(rules.first_key(first_own_key + position[s]) - origin, count);
+    end_seen[s] = clamp_to(rules.end_key(first_own_key + position[s], live) - origin, count);
+    peak[s] = negative_infinity();
+  }
+  auto key_row = k.row(key_index, origin + team);
+  auto value_row = v.row(key_index, origin + team);
 
 #pragma unroll 1
-  for (int64 base = low + split * share; base < end; base += TEAMS * KEYS) {
+  for (int base = 0; base < count; base += TEAMS * KEYS) {
     Pack<typename K::Element, N> keys[KEYS][CHUNKS], values[KEYS][CHUNKS];
 #pragma unroll
-    for (int i = 0; i < KEYS * CHUNKS; ++i) {
-      const int j = i / CHUNKS, c = i % CHUNKS;
-      const int64 key = base + j * TEAMS + team;
-      const bool exists = key < end;
-      keys[j][c] = k.row(key_index, key).template load<N>(feature(c), exists * sizes.head_size);
-      values[j][c] = v.row(key_index, key).template load<N>(feature(c), exists * sizes.value_size);
+    for (int j = 0; j < KEYS; ++j) {
+      const bool exists = base + j * TEAMS + team < count;
+#pragma unroll
+      for (int c = 0; c < CHUNKS; ++c) {
+        keys[j][c] = key_row.template load<N>(feature(c), exists ? head_size : 0);
+        values[j][c] = value_row.template load<N>(feature(c), exists ? value_size : 0);
+      }
+      key_row = key_row.moved(TEAMS * k.stride[2]);
+      value_row = value_row.moved(TEAMS * v.stride[2]);
     }
 #pragma unroll
     for (int s = 0; s < QUERIES; ++s) {
-      const int64 own_key = first_own_key + position[s];
+      const Index<2> index{{sequence, head[s]}};
       float scores[KEYS], highest = peak[s];
 #pragma unroll
       for (int j = 0; j < KEYS; ++j) {
@@ -86,10 +99,10 @@ DEVICE void attention_decode(AttentionSizes sizes, AttentionRules rules, int64 s
           dot_product += query[s][i / N].get(i % N) * keys[j][i / N].get(i % N);
         }
         const float score = rules.score<CAPS>(team_reduce<TEAM>(dot_product, Sum()));
-        const int64 key = base + j * TEAMS + team;
-        const bool is_seen = key >= rules.first_key(own_key) && key < rules.end_key(own_key, end);
-        scores[j] = is_seen ? masked(score, mask, Index<2>{{sequence, head[s]}}, position[s], key)
-                            : negative_infinity();
+        const int key = base + j * TEAMS + team;
+        scores[j] = key >= first_seen[s] && key < end_seen[s]
+                        ? masked(score, mask, index, position[s], origin + key)
+                        : negative_infinity();
         highest = fmaxf(highest, scores[j]);
       }
       const float fade = weight_below(highest, peak[s]);
@@ -124,7 +137,7 @@ DEVICE void attention_decode(AttentionSizes sizes, AttentionRules rules, int64 s
 
     const Index<2> index{{sequence, head[s]}};
 #pragma unroll 1
-    for (int f = threadIdx.x; f < sizes.value_size; f += THREADS) {
+    for (int f = threadIdx.x; f < value_size; f += THREADS) {
       const Merged merged = merge(TEAMS, [&](int64 t) {
         return Merged{team_mixed[t][f], team_peak[t], team_total[t]};
       });
@@ -132,8 +145,8 @@ DEVICE void attention_decode(AttentionSizes sizes, AttentionRules rules, int64 s
         const auto row = partials.row(index, position[s], split);
         row.set(f, merged.mixed);
         if (f == 0) {
-          row.set(sizes.value_size, merged.peak);
-          row.set(sizes.value_size + 1, merged.total);
+          row.set(value_size, merged.peak);
+          row.set(value_size + 1, merged.total);
         }
       } else {
         out.row(index, position[s]).set(f, normalized(merged.mixed, merged.total));

@@ -10,17 +10,26 @@ extern __shared__ __align__(16) unsigned char dynamic_shared[];
 template <int THREADS, int ROWS, class T, int WIDTH, class Source>
 DEVICE void fetch(SharedTile<T, WIDTH> tile, const Source& source, const Index<2>& head,
                   int64 first, int64 end, int width) {
-  constexpr int N = 16 / sizeof(T), PACKS = WIDTH / N;
-#pragma unroll 2
-  for (int i = threadIdx.x; i < ROWS * PACKS; i += THREADS) {
-    const int row = i / PACKS, column = i % PACKS * N;
-    const int live = first + row < end ? clamp_to(width - column, N) : 0;
-    const auto from = source.row(head, live ? first + row : first);
-    if constexpr (Source::IS_ALIGNED) {
-      ptx::copy_async_16(tile.at(row, column), from.address(live ? column : 0), live * sizeof(T));
-    } else {
-      const auto pack = from.template load<N>(column, column + live);
-      *reinterpret_cast<Bytes16*>(tile.at(row, column)) = pack.part[0];
+  // Eight threads cover 128 bytes of a row, so each steps by constants and needs one address.
+  constexpr int N = 16 / sizeof(T), ACROSS = WIDTH / N % 8 ? 4 : 8, DOWN = THREADS / ACROSS;
+  static_assert(WIDTH % (ACROSS * N) == 0 && ROWS % DOWN == 0);
+  const int top = threadIdx.x / ACROSS, left = threadIdx.x % ACROSS * N;
+  const int live_rows = clamp_to(end - first, ROWS);
+  const auto readable = source.row(head, first);
+  auto from = readable.moved(top * source.stride[2]);
+#pragma unroll(Source::IS_ALIGNED ? ROWS / DOWN : 1)
+  for (int down = 0; down < ROWS; down += DOWN, from = from.moved(DOWN * source.stride[2])) {
+#pragma unroll(Source::IS_ALIGNED ? WIDTH / (ACROSS * N) : 1)
+    for (int across = 0; across < WIDTH; across += ACROSS * N) {
+      const int row = top + down, column = left + across;
+      const int live = row < live_rows ? larger(smaller(width - column, N), 0) : 0;
+      if constexpr (Source::IS_ALIGNED) {
+        const T* address = live ? from.address(column) : readable.data;
+        ptx::copy_async_16(tile.at(row, column), address, live * sizeof(T));
+      } else {
+        const auto pack = from.template load<N>(column, column + live);
+        *reinterpret_cast<Bytes16*>(tile.at(row, column)) = pack.part[0];
+      }
     }
   }
 }
@@ -102,10 +111,15 @@ DEVICE void attention_prompt(AttentionSizes sizes, AttentionRules rules, Out out
     const float sum = team_reduce<4>(total[half], Sum()), scale = 1 / sum;
     const auto target = out.row(index, query);
 #pragma unroll
-    for (int i = 0; i < VALUE / 4; ++i) {
-      const int feature = i / 2 * 8 + own_column + i % 2;
-      if (query < sizes.queries && feature < value_size) {
-        target.set(feature, sum == 0 ? 0 : mixed[i / 2][2 * half + i % 2] * scale);
+    for (int n = 0; n < VALUE / 8; ++n) {
+      const int feature = 8 * n + own_column, width = query < sizes.queries ? value_size : 0;
+      const float even = sum == 0 ? 0 : mixed[n][2 * half] * scale;
+      const float odd = sum == 0 ? 0 : mixed[n][2 * half + 1] * scale;
+      if (Out::IS_ALIGNED && is_16_bit_float<T> && feature + 1 < width) {
+        *reinterpret_cast<uint32*>(target.address(feature)) = pack_pair<T>(even, odd);
+      } else {
+        if (feature < width) target.set(feature, even);
+        if (feature + 1 < width) target.set(feature + 1, odd);
       }
     }
   }

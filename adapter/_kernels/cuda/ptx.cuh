@@ -49,6 +49,15 @@ __device__ __forceinline__ float exp2_approx(float x) {
   return result;
 }
 
+// Left to itself, the compiler splits this store in four when the words come from `cvt`.
+__device__ __forceinline__ void store_16(void* global, const unsigned (&words)[4]) {
+  asm volatile("st.global.v4.b32 [%0], {%1,%2,%3,%4};"
+               :
+               : "l"(__cvta_generic_to_global(global)), "r"(words[0]), "r"(words[1]),
+                 "r"(words[2]), "r"(words[3])
+               : "memory");
+}
+
 // Starts a 16-byte copy into shared memory: `bytes` (0 to 16) are read and the rest is zero-filled.
 __device__ __forceinline__ void copy_async_16(void* shared, const void* global, int bytes) {
   const unsigned address = static_cast<unsigned>(__cvta_generic_to_shared(shared));

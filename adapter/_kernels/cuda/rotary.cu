@@ -24,9 +24,11 @@ DEVICE void rotary(Extents<RANK> rows, int64 heads, int64 width, int64 pairs, Ou
   const int64 turning = (pairs + N - 1) / N, copying = (width - 2 * pairs + N - 1) / N;
   int64 row = thread_number<THREADS>();
   const int64 piece = take_digit(row, turning + copying);
-  const int64 token = take_digit(row, rows.count());
-  const int64 first_head = row * HEADS;
-  if (first_head >= heads) return;
+  // A run of tokens goes through all heads before the next, while its angles are still in cache.
+  const int64 run = smaller<int64>(rows.count(), 32), within_run = take_digit(row, run);
+  const int64 first_head = take_digit(row, (heads + HEADS - 1) / HEADS) * HEADS;
+  const int64 token = row * run + within_run;
+  if (token >= rows.count()) return;
   const auto index = rows.unravel(token);
   const int live_heads = int(smaller<int64>(heads - first_head, HEADS));
 

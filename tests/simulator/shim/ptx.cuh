@@ -11,6 +11,13 @@ using sim::f32_to_bf16;
 using sim::f32_to_f16;
 using sim::f32_to_tf32;
 
+inline void store_16(void* global, const unsigned (&words)[4]) {
+  struct alignas(16) Words {
+    unsigned first, second, third, fourth;
+  };
+  *static_cast<Words*>(global) = Words{words[0], words[1], words[2], words[3]};
+}
+
 inline unsigned pack_f16(float low, float high) {
   return f32_to_f16(low) | unsigned{f32_to_f16(high)} << 16;
 }

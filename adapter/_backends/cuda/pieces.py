@@ -1,19 +1,17 @@
-"""Lowerings for the primitives that work a row at a time."""
+"""Lowerings in which each thread works alone, on one piece of a row."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
-from ..._core.arguments import Argument, Constant
+from ..._core.arguments import Access, Constant
 from ..._core.dtype import compute_type, int32
-from ..._core.layout import ceil_div, next_power_of_two
-from ..._core.primitives import ArgMax, Gather, Map, Position, RmsNorm, Rotary, Scatter, Softmax
+from ..._core.layout import ceil_div, round_up
+from ..._core.primitives import Gather, Map, Position, Rotary, Scatter
 from ..._core.value import Value
 from ..rows import Elements, Rows, distinct_indices
-from .launch import PACK_BYTES, index_rule, launch, pack_length
+from .launch import PACK_BYTES, access, index_rule, launch, pack_length
 
 _THREADS = 256
-_ROTARY_HEADS = 4
+_ROTARY_HEADS, _ROTARY_RUN = 4, 32
 
 
 def lower_map(work: Map) -> None:
@@ -31,6 +29,7 @@ def lower_map(work: Map) -> None:
             *(None if isinstance(x, Position) else rows(x) for x in work.inputs),
         ],
         blocks=_piece_blocks(rows, length),
+        length=length,
         threads=_THREADS,
     )
 
@@ -49,6 +48,7 @@ def lower_gather(work: Gather) -> None:
             index_rule(lookup),
         ],
         blocks=_piece_blocks(rows, length),
+        length=length,
         threads=_THREADS,
         unaligned=[rows(lookup.indices), *_split_by(lookup.stride, rows(source))],
         checks_indices=True,
@@ -64,11 +64,15 @@ def lower_scatter(work: Scatter) -> None:
     verdict = None
     if count > _THREADS:
         verdict = program.empty((1,), int32)
-        arguments = [verdict, listed, count, rule]
         launch(
-            program, "elementwise.cu", "check_indices", arguments,
-            blocks=1, threads=1024, unaligned=[listed], checks_indices=True,
-        )  # fmt: skip
+            program,
+            "elementwise.cu",
+            "check_indices",
+            [verdict, listed, count, rule],
+            blocks=1,
+            threads=1024,
+            checks_indices=True,
+        )
     rows = Elements([source, out], per_row=lookup.indices)
     length = pack_length(source)
     launch(
@@ -81,55 +85,10 @@ def lower_scatter(work: Scatter) -> None:
             *(verdict, listed, count),
         ],
         blocks=_piece_blocks(rows, length),
+        length=length,
         threads=_THREADS,
         unaligned=[listed, rows(lookup.indices), *_split_by(lookup.stride, rows(out))],
         checks_indices=True,
-    )
-
-
-def lower_argmax(work: ArgMax) -> None:
-    rows = Rows([work.x, work.out])
-    length = pack_length(work.x)
-    teams = _Teams.for_rows(rows, length, is_aligned=True)
-    launch(
-        work.out.program,
-        "argmax.cu",
-        "argmax",
-        [
-            *map(Constant, (length, teams.size, compute_type(work.x.dtype))),
-            *(rows.extents, rows.width, rows(work.out), rows(work.x)),
-        ],
-        blocks=teams.blocks,
-        threads=teams.threads,
-        unaligned=[rows(work.out)],
-    )
-
-
-def lower_softmax(work: Softmax) -> None:
-    rows = Rows(work)
-    _launch_norm("softmax", rows, [rows(work.out), rows(work.x)])
-
-
-def lower_rms_norm(work: RmsNorm) -> None:
-    rows = Rows([*work, *work.addends])
-    optional = (work.total, work.weight, work.bias, work.post_residual)
-    arguments = [work.out, *optional, work.eps, work.x, *work.addends]
-    _launch_norm("rms_norm", rows, [*map(rows, arguments), Constant(work.epilogue)])
-
-
-def _launch_norm(name: str, rows: Rows, arguments: list[Argument]) -> None:
-    arrays = [argument for argument in arguments if isinstance(argument, Value)]
-    length = pack_length(*arrays)
-    teams = _Teams.for_rows(rows, length, all(map(_is_aligned, arrays)))
-    overflows = teams.size * teams.chunks * length < rows.width
-    constants = map(Constant, (length, teams.size, teams.chunks, overflows))
-    launch(
-        arrays[0].program,
-        "norm.cu",
-        name,
-        [*constants, rows.extents, rows.width, *arguments],
-        blocks=teams.blocks,
-        threads=teams.threads,
     )
 
 
@@ -153,8 +112,13 @@ def lower_rotary(work: Rotary) -> None:
     unaligned = [*positions, *([out, x] if pairs % length else [])]
     if work.positions:
         unaligned += _split_by(work.positions.stride, cos, sin)
-    is_fast = heads > 1 and pairs % length == 0 and _is_aligned(x) and _is_aligned(out)
+    is_fast = (
+        heads > 1
+        and not pairs % length
+        and all(access(a, length) is Access.WHOLE for a in (x, out))
+    )
     at_once = _ROTARY_HEADS if is_fast else 1
+    tokens = round_up(rows.count, min(rows.count, _ROTARY_RUN))
     pieces = ceil_div(pairs, length) + ceil_div(width - 2 * pairs, length)
     launch(
         out.program,
@@ -166,40 +130,16 @@ def lower_rotary(work: Rotary) -> None:
             positions[0] if positions else None,
             index_rule(work.positions),
         ],
-        blocks=ceil_div(rows.count * pieces * ceil_div(heads, at_once), _THREADS),
+        blocks=ceil_div(tokens * pieces * ceil_div(heads, at_once), _THREADS),
+        length=length,
         threads=_THREADS,
         unaligned=unaligned,
         checks_indices=bool(positions),
     )
 
 
-class _Teams(NamedTuple):
-    """`size` threads share a row and hold `chunks` packs of it each."""
-
-    size: int
-    chunks: int
-    threads: int
-    blocks: int
-
-    @staticmethod
-    def for_rows(rows: Rows, length: int, is_aligned: bool) -> _Teams:
-        # Powers of two keep the kernels few, however many widths there are. Unaligned loads take a
-        # register for each element, so those kernels hold less.
-        packs = next_power_of_two(ceil_div(rows.width, length))
-        chunks = 1 if packs <= 32 else min(packs // 32, 4 if is_aligned else 2)
-        size = min(max(packs // chunks, 8), 512)
-        if is_aligned and packs > size * chunks:
-            chunks = 8
-        threads = size if size > 32 else 128
-        return _Teams(size, chunks, threads, ceil_div(rows.count * size, threads))
-
-
 def _piece_blocks(rows: Rows, length: int) -> int:
     return ceil_div(rows.count * ceil_div(rows.width, length), _THREADS)
-
-
-def _is_aligned(array: Value) -> bool:
-    return array.has_dense_rows and array.row_alignment >= PACK_BYTES
 
 
 def _split_by(stride: int, *arrays: Value) -> list[Value]:
