@@ -9,15 +9,17 @@ from .._core.backend import Backend
 from .._core.device import CPU, Device
 
 _backends: dict[Device, Backend] = {}
-_lock = threading.RLock()
+# Held to open a backend and to compile for the CPU. A fork waits for it, so that no child inherits
+# either half done.
+SETUP_LOCK = threading.RLock()
 os.register_at_fork(
-    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    before=SETUP_LOCK.acquire, after_in_parent=SETUP_LOCK.release, after_in_child=SETUP_LOCK.release
 )
 
 
 def backend_for(device: Device) -> Backend:
     if device not in _backends:
-        with _lock:
+        with SETUP_LOCK:
             if device not in _backends:
                 _backends[device] = _open(device)
     return _backends[device]

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import functools
 import itertools
+import os
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
@@ -49,15 +51,18 @@ def run(options: Options) -> None:
     for name, each in seconds.items():
         table.row(name, duration(each), f"{each / seconds['torch.add']:.2f}x")
 
-    samples = [[_import_seconds(name) for name in ("numpy", "adapter")] for _ in range(rounds)]
+    # Both from bytecode, as after an install; the first round writes it.
+    with tempfile.TemporaryDirectory() as bytecode:
+        modules = ("numpy", "adapter")
+        samples = [[_import_seconds(name, bytecode) for name in modules] for _ in range(rounds)]
     numpy, adapter = map(min, zip(*samples, strict=True))
     table = Table("import, in a new process", ["module", "time", "of numpy"])
     table.row("numpy", duration(numpy), "1.00x")
     table.row("adapter", duration(adapter), f"{adapter / numpy:.2f}x")
 
 
-def _import_seconds(module: str) -> float:
+def _import_seconds(module: str, bytecode: str) -> float:
     code = f"import time; t = time.perf_counter(); import {module}; print(time.perf_counter() - t)"
-    return float(
-        subprocess.check_output([sys.executable, "-c", code], cwd=Path(ad.__file__).parents[1])
-    )
+    environment = os.environ | {"PYTHONPYCACHEPREFIX": bytecode, "PYTHONDONTWRITEBYTECODE": ""}
+    folder = Path(ad.__file__).parents[1]
+    return float(subprocess.check_output([sys.executable, "-c", code], cwd=folder, env=environment))

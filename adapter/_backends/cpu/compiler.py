@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import os
-import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -17,11 +15,8 @@ from ..._core.arguments import Form
 from ..._core.dlpack.structs import keep_forever
 from ..._kernels.cpu import pool, target
 from ..._kernels.cpu.entry import Kernel, define_kernel
+from .. import SETUP_LOCK
 
-_lock = threading.RLock()
-os.register_at_fork(
-    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-)
 _addresses: dict[tuple[Kernel, tuple[Form, ...]], int] = {}
 
 
@@ -59,7 +54,7 @@ def kernel_address(kernel: Kernel, forms: tuple[Form, ...]) -> int:
     """The kernel, specialised for these forms."""
     address = _addresses.get((kernel, forms))
     if address is None:
-        with _lock:
+        with SETUP_LOCK:
             address = _addresses.get((kernel, forms))
             if address is None:
                 key = disk_cache.digest(
@@ -73,7 +68,7 @@ def kernel_address(kernel: Kernel, forms: tuple[Form, ...]) -> int:
 
 def runtime_addresses() -> tuple[int, int]:
     """The launch function and the workers' start routine."""
-    with _lock:
+    with SETUP_LOCK:
         key = disk_cache.digest(_FINGERPRINT, "runtime")
         _load(key, lambda module: pool.define_runtime(module, "adapter"))
         find = _engine.get_function_address

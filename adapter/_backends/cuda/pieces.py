@@ -133,6 +133,7 @@ def lower_rotary(work: Rotary) -> None:
         blocks=ceil_div(tokens * pieces * ceil_div(heads, at_once), _THREADS),
         length=length,
         threads=_THREADS,
+        resident_blocks=2,
         unaligned=unaligned,
         checks_indices=bool(positions),
     )
