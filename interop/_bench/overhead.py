@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -53,9 +54,9 @@ def run(options: Options) -> None:
 
     # Both from bytecode, as after an install; the first round writes it.
     with tempfile.TemporaryDirectory() as bytecode:
-        modules = ("numpy", "adapter")
-        samples = [[_import_seconds(name, bytecode) for name in modules] for _ in range(rounds)]
-    numpy, adapter = map(min, zip(*samples, strict=True))
+        modules, turns = ("numpy", "adapter"), range(1 if options.quick else 25)
+        samples = [[_import_seconds(name, bytecode) for name in modules] for _ in turns]
+    numpy, adapter = map(statistics.median, zip(*samples, strict=True))
     table = Table("import, in a new process", ["module", "time", "of numpy"])
     table.row("numpy", duration(numpy), "1.00x")
     table.row("adapter", duration(adapter), f"{adapter / numpy:.2f}x")
