@@ -2,19 +2,11 @@
 
 from __future__ import annotations
 
-import os
-import threading
-
 from .._core.backend import Backend
 from .._core.device import CPU, Device
+from .threads import SETUP_LOCK
 
 _backends: dict[Device, Backend] = {}
-# Held to open a backend and to compile for the CPU. A fork waits for it, so that no child inherits
-# either half done.
-SETUP_LOCK = threading.RLock()
-os.register_at_fork(
-    before=SETUP_LOCK.acquire, after_in_parent=SETUP_LOCK.release, after_in_child=SETUP_LOCK.release
-)
 
 
 def backend_for(device: Device) -> Backend:

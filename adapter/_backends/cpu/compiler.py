@@ -15,7 +15,7 @@ from ..._core.arguments import Form
 from ..._core.dlpack.structs import keep_forever
 from ..._kernels.cpu import pool, target
 from ..._kernels.cpu.entry import Kernel, define_kernel
-from .. import SETUP_LOCK
+from ..threads import SETUP_LOCK
 
 _addresses: dict[tuple[Kernel, tuple[Form, ...]], int] = {}
 
