@@ -31,13 +31,15 @@ struct SplitFloat {
 DEVICE void mma_float(float (&sum)[4], const SplitFloat (&a)[4], SplitFloat b0, SplitFloat b1) {
   const uint32 high[4] = {a[0].high, a[1].high, a[2].high, a[3].high};
   const uint32 low[4] = {a[0].low, a[1].low, a[2].low, a[3].low};
-  // Tensor cores truncate as they add, so the long sum is kept outside them.
-  float product[4] = {};
-  ptx::mma_tf32(product, low, b0.high, b1.high);
-  ptx::mma_tf32(product, high, b0.low, b1.low);
-  ptx::mma_tf32(product, high, b0.high, b1.high);
+  ptx::mma_tf32(sum, low, b0.high, b1.high);
+  ptx::mma_tf32(sum, high, b0.low, b1.low);
+  ptx::mma_tf32(sum, high, b0.high, b1.high);
+}
+
+// Tensor cores truncate as they add, so float32's long sums are kept outside them.
+DEVICE void add_fragment(float (&sum)[4], const float (&part)[4]) {
 #pragma unroll
-  for (int i = 0; i < 4; ++i) sum[i] += product[i];
+  for (int i = 0; i < 4; ++i) sum[i] += part[i];
 }
 
 // scores += queries * keys^T
@@ -66,7 +68,9 @@ DEVICE void add_scores(float (&scores)[FRAGMENTS][4], SharedTile<T, HEAD> querie
                                *queries.at(row, d + 4), *queries.at(row + 8, d + 4)};
 #pragma unroll
       for (int n = 0; n < FRAGMENTS; ++n) {
-        mma_float(scores[n], a, *keys.at(8 * n + row, d), *keys.at(8 * n + row, d + 4));
+        float part[4] = {};
+        mma_float(part, a, *keys.at(8 * n + row, d), *keys.at(8 * n + row, d + 4));
+        add_fragment(scores[n], part);
       }
     }
   }
@@ -94,16 +98,17 @@ DEVICE void add_values(float (&mixed)[VALUE / 8][4], const float (&weights)[FRAG
     }
   } else {
 #pragma unroll
-    for (int k = 0; k < FRAGMENTS; ++k) {
-      // The instruction wants keys t and t + 4 from a lane that holds 2t and 2t + 1. A sum has no
-      // order, so the values are read in the lane's order instead.
-      const SplitFloat a[4] = {weights[k][0], weights[k][2], weights[k][1], weights[k][3]};
-      const int key = 8 * k + lane % 4 * 2;
+    for (int n = 0; n < VALUE / 8; ++n) {
+      float part[4] = {};
 #pragma unroll
-      for (int n = 0; n < VALUE / 8; ++n) {
-        const int feature = 8 * n + lane / 4;
-        mma_float(mixed[n], a, *values.at(key, feature), *values.at(key + 1, feature));
+      for (int k = 0; k < FRAGMENTS; ++k) {
+        // The instruction wants keys t and t + 4 from a lane that holds 2t and 2t + 1. A sum has no
+        // order, so the values are read in the lane's order instead.
+        const SplitFloat a[4] = {weights[k][0], weights[k][2], weights[k][1], weights[k][3]};
+        const int key = 8 * k + lane % 4 * 2, feature = 8 * n + lane / 4;
+        mma_float(part, a, *values.at(key, feature), *values.at(key + 1, feature));
       }
+      add_fragment(mixed[n], part);
     }
   }
 }
