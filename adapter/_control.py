@@ -12,13 +12,13 @@ def set_num_threads(count: int) -> None:
     The default is `OMP_NUM_THREADS` if that is set, and otherwise the number of CPUs that this
     process may use.
     """
-    if not isinstance(count, int) or isinstance(count, bool):
+    if not hasattr(count, "__index__") or isinstance(count, bool):
         raise TypeError(f"set_num_threads: count must be an int; got {count!r}")
     if not 1 <= count <= threads.MAX_THREADS:
         raise ValueError(
             f"set_num_threads: count must be from 1 to {threads.MAX_THREADS}; got {count}"
         )
-    threads.count = count
+    threads.count = int(count)
     forget_plans()
 
 

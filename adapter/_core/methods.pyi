@@ -214,18 +214,14 @@ class TensorMethods:
     def __add__(self, other: TensorLike | float) -> Tensor:
         """activation(x + alpha * other)."""
 
-    def __radd__(self, other: TensorLike | float) -> Tensor:
-        """activation(x + alpha * other)."""
-
+    def __radd__(self, other: TensorLike | float) -> Tensor: ...
     def __iadd__(self, other: TensorLike | float) -> Tensor:
         """`add` in place: the result is written into x, which is returned."""
 
     def __mul__(self, other: TensorLike | float) -> Tensor:
         """activation(x * other)."""
 
-    def __rmul__(self, other: TensorLike | float) -> Tensor:
-        """activation(x * other)."""
-
+    def __rmul__(self, other: TensorLike | float) -> Tensor: ...
     def __imul__(self, other: TensorLike | float) -> Tensor:
         """`mul` in place: the result is written into x, which is returned."""
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from .backend import Backend
 from .dtype import ARITHMETIC, DType, compute_type, integer_range
+from .errors import named_errors
 from .formula import IDENTITY, Formula
 from .layout import Layout, Shape, check_shape, dense_strides, may_overlap_itself
 from .primitives import Map, MapInput, Primitive
@@ -94,7 +95,8 @@ class Program:
 
         def guard(value: float) -> None:
             if not low <= value <= high:
-                raise ValueError(f"{op}: {number.name} is {value}, which does not fit {holder}")
+                with named_errors(op):
+                    raise ValueError(f"{number.name} is {value}, which does not fit {holder}")
 
         self.guards.append((number, guard))
 

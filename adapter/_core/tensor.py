@@ -72,6 +72,8 @@ class Tensor(TensorMethods):
     @property
     def mT(self) -> Tensor:
         """A view with the last two axes swapped."""
+        if self.ndim < 2:
+            raise ValueError(f"mT: the tensor must have at least two axes; got shape {self.shape}")
         return self.transpose(-2, -1)
 
     def dim(self) -> int:
@@ -107,6 +109,8 @@ class Tensor(TensorMethods):
         return strides if dim is None else strides[self._axis("stride", dim)]
 
     def _axis(self, member: str, dim: int) -> int:
+        if not hasattr(dim, "__index__"):
+            raise TypeError(f"{member}: dim must be an int; got {dim!r}")
         if not -self.ndim <= dim < self.ndim:
             raise IndexError(f"{member}: dim {dim} is out of range for shape {self.shape}")
         return dim
@@ -121,7 +125,8 @@ class Tensor(TensorMethods):
         if self.device is not CPU:
             raise TypeError(f"numpy: the tensor is on {self.device}; use to('cpu') first")
         if self.dtype in NOT_IN_NUMPY:
-            raise TypeError(f"numpy: NumPy has no {self.dtype}; use cast(float32) first")
+            remedy = "cast(float32)" if self.dtype is bfloat16 else "DLPack"
+            raise TypeError(f"numpy: NumPy has no {self.dtype}; read it through {remedy}")
         return np.asarray(_ArrayInterface(self))
 
     def tolist(self) -> Any:

@@ -7,7 +7,7 @@ from .._core.device import Device
 from .._core.dtype import DType, Kind, as_dtype, check_convertible
 from .._core.formula import IDENTITY
 from .._core.value import Number, Value
-from ._checks import broadcast_to, check_dtype, check_own_device
+from ._checks import broadcast_to, check_own_device
 from ._declare import op
 from ._elementwise import shared_order
 
@@ -16,8 +16,8 @@ from ._elementwise import shared_order
 def cast(x: Value, target: DType, force_copy: bool = False) -> Value:
     """x as the dtype `target`. It shares x's memory if nothing changes, unless `force_copy`.
 
-    Floats round to nearest even. Float to integer truncates, saturates and turns NaN into 0.
-    Narrowing an integer wraps.
+    Floats round to nearest even; as in PyTorch, 16-bit ones by way of float32. Float to integer
+    truncates, saturates and turns NaN into 0. Narrowing an integer wraps.
 
     >>> ad.tensor([1.9, -1.9, 1e9]).cast(ad.int8).tolist()
     [1, -1, 127]
@@ -69,7 +69,8 @@ def fill_(x: Value, value: Number, *, device: Device | str | None = None) -> Val
     [3.0, 3.0]
     """
     check_own_device(x, "device", device)
-    check_dtype(x, dtypes.ARITHMETIC)
+    if x.dtype not in dtypes.ARITHMETIC:
+        raise TypeError(f"a tensor of dtype {x.dtype} can be filled only by zero_")
     if x.dtype._kind is Kind.INTEGER:
         x.program.require_range(value, x.dtype)
     if value.type is int:

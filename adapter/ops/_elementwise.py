@@ -25,13 +25,15 @@ def add(
     >>> ad.tensor([1.0, -5.0]).add(1, alpha=2, activation="relu").tolist()
     [3.0, 0.0]
     """
-    if as_float("alpha", alpha) == 1:
+    dtype = result_type(x, other)
+    if as_float("alpha", alpha, wide=dtype is dtypes.float64) == 1:
         return pointwise(A + B, x, other, activation=activation)
-    if result_type(x, other).is_floating_point:
+    if dtype.is_floating_point:
         return pointwise(A + C * B, x, other, float(alpha), activation=activation)
-    if alpha != int(alpha) or abs(alpha) >= 1 << 63:
+    if alpha != int(alpha) or not -(1 << 63) <= alpha < 1 << 63:
         raise ValueError(f"alpha must be a whole int64 for integer operands; got {alpha}")
-    return pointwise(A + C * B, x, other, int(alpha), activation=activation)
+    factor = int(alpha != 0 if dtype is dtypes.bool_ else alpha)
+    return pointwise(A + C * B, x, other, factor, activation=activation)
 
 
 @op(in_place=True, in_place_safe=True)

@@ -13,7 +13,7 @@ from .._core.dlpack import structs
 from .._core.dlpack.consumer import ForeignArray, consume, device_from_code
 from .._core.dtype import BY_NAME
 from .._core.errors import named_errors
-from .._core.layout import alignment_of, intern_layout
+from .._core.layout import alignment_of, byte_span, intern_layout
 from .._core.tensor import Tensor, TensorLike, make_tensor
 
 
@@ -110,6 +110,15 @@ def _describe_torch(tensor: Any, torch: Any) -> ForeignArray:
         raise BufferError(f"it is not a plain strided tensor (layout {tensor.layout})")
     if not (tensor.is_cpu or tensor.is_cuda):
         raise BufferError(f"it is on {tensor.device}, which is neither the CPU nor CUDA")
+    try:
+        address, storage = tensor.data_ptr(), tensor.untyped_storage()
+    except RuntimeError as error:
+        raise BufferError(f"it has no memory of its own ({error})") from None
+    shape, strides = tuple(tensor.shape), tensor.stride()
+    # Sharded and offloaded models release a storage under tensors that keep their shapes.
+    end = tensor.storage_offset() * dtype.itemsize + byte_span(shape, strides, dtype.itemsize)[1]
+    if 0 not in shape and (not address or end > storage.nbytes()):
+        raise BufferError(f"it needs {end} bytes, but its storage has been released or shrunk")
     if tensor.is_cuda:
         # Only the export orders PyTorch's stream before ours, and it wants its device current.
         with torch.cuda.device(tensor.device):
@@ -117,9 +126,6 @@ def _describe_torch(tensor: Any, torch: Any) -> ForeignArray:
     elif type(tensor) not in (torch.Tensor, torch.nn.Parameter):
         foreign = consume(_ask_for_capsule(tensor))
     else:
-        address, shape = tensor.data_ptr(), tuple(tensor.shape)
-        if not address and 0 not in shape:
-            raise BufferError("its storage has been released")
-        foreign = ForeignArray(address, dtype, shape, tensor.stride(), CPU, True, None)
+        foreign = ForeignArray(address, dtype, shape, strides, CPU, True, None)
     # A capsule holds the tensor object, whose memory goes away on `tensor.data = other`.
-    return foreign._replace(owner=(foreign.owner, tensor.untyped_storage()))
+    return foreign._replace(owner=(foreign.owner, storage))

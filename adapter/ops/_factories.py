@@ -11,6 +11,7 @@ from .._core import dtype as dtypes
 from .._core.device import CPU, Device
 from .._core.dtype import DType, Kind, as_dtype
 from .._core.errors import named_errors
+from .._core.layout import MAX_BYTES
 from .._core.tensor import Tensor, TensorLike
 from ._dispatch import Op
 from ._exchange import as_tensor
@@ -22,6 +23,7 @@ from ._transfer import allocate
 _DTYPE_OF_NUMPY_KIND = {
     "b": dtypes.bool_,
     "i": dtypes.int64,
+    "u": dtypes.int64,
     "f": dtypes.float32,
     "c": dtypes.complex64,
 }
@@ -46,24 +48,33 @@ def tensor(data: object, dtype: DType | None = None, device: Device | str | None
 
 def _parse(data: object, dtype: DType | None) -> Tensor:
     array = np.array(data)
-    inferred = _DTYPE_OF_NUMPY_KIND.get(array.dtype.kind)
-    if inferred is None and array.dtype.kind == "u":
-        inferred = as_dtype(array.dtype)
-    if inferred is None:
+    if array.dtype.kind not in "biufc":
         raise TypeError(f"data must hold numbers that fit 64 bits; got {data!r:.80}")
-    dtype = dtype or inferred
-    if inferred.is_complex and not dtype.is_complex:
+    dtype = dtype or _inferred_dtype(data, array)
+    if array.dtype.kind == "c" and not dtype.is_complex:
         raise TypeError(f"data is complex, which {dtype} cannot hold")
     if dtype._kind is Kind.INTEGER:
         low, high = dtypes.integer_range(dtype)
-        for extreme in (array.min().item(), array.max().item()) if array.size else ():
-            if not low - 1 < extreme < high + 1:
-                raise ValueError(f"data holds {extreme}, which does not fit {dtype}")
+        for number in np.array(data, object).flat:
+            if not low - 1 < number < high + 1:
+                raise ValueError(f"data holds {number}, which does not fit {dtype}")
     if dtype in dtypes.NOT_IN_NUMPY:
         return cast(as_tensor(array, "data"), dtype)
     with np.errstate(over="ignore"):
-        # From `data` again: NumPy reads a mix of huge and small ints as floats.
         return as_tensor(np.array(data, dtype.name), "data")
+
+
+def _inferred_dtype(data: Any, array: np.ndarray[Any, Any]) -> DType:
+    first = data
+    while isinstance(first, list | tuple) and first:
+        first = first[0]
+    if isinstance(first, np.generic | np.ndarray):
+        return as_dtype(array.dtype)
+    # NumPy reads a mix of huge and small ints as floats.
+    is_huge = array.dtype.kind == "f" and array.max(initial=0) >= 2**63
+    if is_huge and all(isinstance(number, int) for number in np.array(data, object).flat):
+        return dtypes.int64
+    return _DTYPE_OF_NUMPY_KIND[array.dtype.kind]
 
 
 def empty(*shape: Ints, dtype: DType | None = None, device: Device | str | None = None) -> Tensor:
@@ -102,7 +113,7 @@ def full(
     [7, 7]
     """
     with named_errors("full"):
-        number: Any = as_option("fill_value", fill_value)
+        number = _fill_value(fill_value)
         dtype = dtypes.OF_PYTHON_TYPE.get(type(number)) if dtype is None else dtype
         return fill_(empty(shape, dtype=dtype, device=device), number)
 
@@ -142,7 +153,7 @@ def full_like(
 ) -> Tensor:
     """`full`, with x's shape and by default its dtype and device."""
     with named_errors("full_like"):
-        return fill_(empty_like(x, dtype=dtype, device=device), fill_value)
+        return fill_(empty_like(x, dtype=dtype, device=device), _fill_value(fill_value))
 
 
 def arange(
@@ -163,10 +174,18 @@ def arange(
     with named_errors("arange"):
         bounds: Any = as_option("start", (0, start, step) if end is None else (start, end, step))
         for name, bound in zip(("start", "end", "step"), bounds, strict=True):
-            as_float(name, bound)
+            as_float(name, bound, wide=True)
         first, stop, stride = bounds
         if stride == 0 or (stop - first) * stride < 0:
             raise ValueError(f"step {stride} does not lead from start {first} to end {stop}")
+        if (stop - first) / stride > MAX_BYTES:
+            raise ValueError(f"step {stride} gives too many values from {first} to {stop}")
+        if (
+            dtype is not None
+            and not as_dtype(dtype).is_floating_point
+            and (first % 1 or stride % 1)
+        ):
+            raise ValueError(f"start {first} and step {stride} must be whole for dtype {dtype}")
         whole = all(isinstance(bound, int) for bound in bounds)
         count = -((first - stop) // stride) if whole else math.ceil((stop - first) / stride)
         if dtype is None:
@@ -189,12 +208,14 @@ def linspace(
     [0.0, 0.5, 1.0]
     """
     with named_errors("linspace"):
-        first = as_float("start", as_option("start", start))
-        last = as_float("end", as_option("end", end))
+        first = as_float("start", as_option("start", start), wide=True)
+        last = as_float("end", as_option("end", end), wide=True)
         count = as_int("steps", as_option("steps", steps))
         if count < 0:
             raise ValueError(f"steps must not be negative; got {steps}")
         out = empty(count, dtype=dtype, device=device)
+        if math.isinf(last - first):
+            raise ValueError(f"start {start} and end {end} are too far apart for float64")
         return _fill_ramp(out, first, last, (last - first) / max(count - 1, 1))
 
 
@@ -207,6 +228,13 @@ def eye(
         rows, columns = matrix.shape
         fill_(matrix.flatten()[:: columns + 1][: min(rows, columns)], 1)
         return matrix
+
+
+def _fill_value(value: object) -> float:
+    number = as_option("fill_value", value)
+    if not isinstance(number, int | float):
+        raise TypeError(f"fill_value must be a real number; got {value!r:.80}")
+    return number
 
 
 def _fill_ramp(out: Tensor, first: float, last: float, step: float) -> Tensor:

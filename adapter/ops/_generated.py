@@ -292,8 +292,8 @@ def cast(
 ) -> Tensor:
     """x as the dtype `target`. It shares x's memory if nothing changes, unless `force_copy`.
 
-    Floats round to nearest even. Float to integer truncates, saturates and turns NaN into 0.
-    Narrowing an integer wraps.
+    Floats round to nearest even; as in PyTorch, 16-bit ones by way of float32. Float to integer
+    truncates, saturates and turns NaN into 0. Narrowing an integer wraps.
 
     >>> ad.tensor([1.9, -1.9, 1e9]).cast(ad.int8).tolist()
     [1, -1, 127]

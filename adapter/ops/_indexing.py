@@ -50,6 +50,8 @@ def index_copy_(x: Value, dim: int, indices: Value, src: Value) -> Value:
     check_dtype(indices, INDEX_DTYPES)
     check_rank(indices, "[count]", 0, 1)
     check_same_dtype(x, src)
+    if src.ndim == 0 and x.ndim == 1:
+        src = src.unsqueeze(0)
     wanted = (*x.shape[:axis], indices.numel, *x.shape[axis + 1 :])
     if src.shape != wanted:
         raise ValueError(

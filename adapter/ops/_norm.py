@@ -93,7 +93,7 @@ def softmax(x: Value, dim: int = -1, *, dtype: DType | None = None) -> Value:
     axis = as_axis("dim", dim, max(x.ndim, 1))
     if dtype is None:
         check_dtype(x, MODEL_FLOATS)
-    dtype = as_dtype(dtype or x.dtype)
+    dtype = x.dtype if dtype is None else as_dtype(dtype)
     if dtype not in MODEL_FLOATS:
         raise TypeError(f"dtype must be float32, float16 or bfloat16; got {dtype}")
     check_convertible(x.dtype, dtype)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import math
+import sys
 from collections.abc import Collection, Hashable, Sequence
 from typing import Any
 
-from .._core.layout import Shape
+from .._core.layout import MAX_RANK, Shape
 
 Ints = int | Sequence[int]
+_FLOAT32_TINY, _FLOAT32_MAX = 2.0**-126, (2 - 2.0**-23) * 2.0**127
 PLAIN_OPTIONS = frozenset([type(None), bool, int, float, str])
 
 
@@ -16,6 +19,9 @@ def as_option(name: str, value: Any) -> Hashable:
     if isinstance(value, tuple | list):
         return tuple([v if type(v) in PLAIN_OPTIONS else as_option(name, v) for v in value])
     if hasattr(value, "tolist") and not isinstance(value, type):
+        shape = tuple(getattr(value, "shape", ()))
+        if math.prod(shape) > MAX_RANK:
+            raise TypeError(f"{name} is an option, and cannot be a tensor of shape {shape}")
         return as_option(name, value.tolist())
     if not isinstance(value, Hashable):
         raise TypeError(f"{name} cannot be {value!r:.80}")
@@ -39,18 +45,19 @@ def as_ints(name: str, values: Any) -> Shape:
     return tuple(map(int, values))
 
 
-def as_float(name: str, value: object) -> float:
+def as_float(name: str, value: object, *, wide: bool = False) -> float:
+    """A finite number. Unless it is used as a `wide` float64, it must be finite in float32."""
     if not isinstance(value, int | float):
         raise TypeError(f"{name} must be a number; got {value!r}")
-    if not -1e308 <= value <= 1e308:
-        raise ValueError(f"{name} must be finite; got {value!r}")
+    if not abs(value) <= (sys.float_info.max if wide else _FLOAT32_MAX):
+        raise ValueError(f"{name} must be finite in float{64 if wide else 32}; got {value!r}")
     return float(value)
 
 
 def as_positive(name: str, value: object, *, or_zero: bool = False) -> float:
     number = as_float(name, value)
-    if number < 0 or (number == 0 and not or_zero):
-        raise ValueError(f"{name} must be {'zero or ' * or_zero}positive; got {value!r}")
+    if number < _FLOAT32_TINY and not (or_zero and number == 0):
+        raise ValueError(f"{name} must be {'zero or ' * or_zero}positive in float32; got {value!r}")
     return number
 
 

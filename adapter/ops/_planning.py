@@ -26,6 +26,8 @@ def make_plan(op: Op, key: Sequence[Any]) -> Plan:
             elif entry is not None:
                 entry = Number(name, len(arguments), entry)
             arguments.append(entry)
+        elif declared.annotation == "bool" and entry not in (False, True):
+            raise TypeError(f"{name} must be True or False; got {entry!r}")
         if declared.kind is declared.KEYWORD_ONLY:
             keywords[name] = entry
         else:

@@ -6,20 +6,20 @@ from .._core import dtype as dtypes
 from .._core.formula import operands, where
 from .._core.primitives import Position
 from .._core.value import Number, Value
-from ._checks import check_dtype
 
 INDEX, FIRST, LAST, STEP, COUNT = operands(5)
 # Counting from the nearer end makes both ends exact.
 _RAMP = where(2 * INDEX < COUNT, FIRST + INDEX * STEP, LAST - (COUNT - 1 - INDEX) * STEP)
 
 
-def ramp(x: Value, start: Number, end: Number, step: Number) -> Value:
-    check_dtype(x, dtypes.ARITHMETIC)
-    for number in (start, end, step):
+def ramp(x: Value, start: Number, last: Number, step: Number) -> Value:
+    if x.dtype not in dtypes.ARITHMETIC:
+        raise TypeError(f"dtype cannot be complex or float8; got {x.dtype}")
+    for number in (start, last, step):
         if number.type is int:
             x.program.require_range(number, dtypes.int64)
         if x.dtype._kind is dtypes.Kind.INTEGER and number is not step and x.numel:
             x.program.require_range(number, x.dtype)
     compute = dtypes.float64 if step.type is float else dtypes.int64
-    x.program.map(x, _RAMP, Position(), start, end, step, x.numel, compute=compute)
+    x.program.map(x, _RAMP, Position(), start, last, step, x.numel, compute=compute)
     return x

@@ -34,7 +34,7 @@ def argmax(
     if dim is not None and dims not in ((), None):
         raise ValueError(f"give dims or dim, not both; got {dims} and {dim}")
     named = dims if dim is None else dim
-    axes = as_axes("dims", () if named is None else named, max(x.ndim, 1))
+    axes = as_axes("dims" if dim is None else "dim", () if named is None else named, max(x.ndim, 1))
     reduced = sorted(axes if axes and x.shape else range(x.ndim))
     kept = [axis for axis in range(x.ndim) if axis not in reduced]
     rows = x.permute(kept + reduced)

@@ -58,6 +58,8 @@ class Frequencies(NamedTuple):
             "scaling", "none" if self.scaling is None else self.scaling, _OPTIONS_OF
         )
         for name, value in self._asdict().items():
+            if value is not None and name != "scaling":
+                as_positive(name, value)
             harmless = value in (None, _DEFAULTS.get(name)) or name == "original_max_pos"
             if not harmless and name not in ("theta", "scaling", *_OPTIONS_OF[scaling]):
                 raise ValueError(f"{name}={value!r} has no meaning with scaling={scaling!r}")

@@ -168,6 +168,21 @@ def test_what_would_be_silently_wrong_is_refused(source, message):
         ad.ones(1).add(source)
 
 
+@pytest.mark.parametrize("nbytes", [0, 4, 3996])
+def test_a_view_of_a_released_or_shrunk_storage_is_refused(nbytes):
+    view = torch.ones(1000)[10:]
+    view.untyped_storage().resize_(nbytes)
+    with pytest.raises(BufferError, match="needs 4000 bytes"):
+        ad.from_dlpack(view)
+
+
+@pytest.mark.parametrize("theirs", [torch.zeros(2), np.zeros(2, np.float32)])
+def test_their_in_place_operator_does_not_quietly_write_nothing(theirs):
+    with pytest.raises(TypeError):
+        theirs += ad.ones(2)
+    assert (np.ones(2) * ad.ones(2)).tolist() == [1, 1]
+
+
 def test_copying_a_tensor_never_duplicates_its_storage():
     x = ad.ones(3)
     assert copy.copy(x).data_ptr() == x.data_ptr() != copy.deepcopy(x).data_ptr()

@@ -98,6 +98,12 @@ def test_integers_wrap_as_in_pytorch(device, dtype):
     assert_equal(put(x, device) * put(y, device), x * y)
 
 
+@pytest.mark.parametrize("alpha", [-1, 0, 2])
+def test_alpha_on_booleans(device, alpha):
+    x, y = torch.tensor([[True, True, False, False], [True, False, True, False]])
+    assert_equal(put(x, device).add(put(y, device), alpha), x | (y & bool(alpha)))
+
+
 def test_numbers_are_read_on_each_call_and_keyed_by_type(device):
     x = torch.tensor([1, 2, 2**60])
     ours = put(x, device)

@@ -31,6 +31,7 @@ from tests.support import assert_close, assert_equal
         ("tensor", ([True],)),
         ("tensor", ([1j],)),
         ("tensor", ([],)),
+        ("tensor", ([np.float64(0.1)],)),
         ("tensor", (np.arange(3.0),)),
     ],
 )
@@ -52,6 +53,10 @@ def test_like_forms(device):
     assert_equal(ad.ones_like(x, dtype=ad.int8), torch.ones(2, 3, dtype=torch.int8))
     assert_equal(ad.full_like(x, 0.1), torch.full((2, 3), 0.1, dtype=torch.bfloat16))
     assert ad.empty_like(x).device is x.device
+
+
+def test_huge_ints_stay_exact():
+    assert ad.tensor([2**64 - 1, 1], ad.uint64).tolist() == [2**64 - 1, 1]
 
 
 def test_tensor_copies():

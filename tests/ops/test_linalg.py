@@ -108,6 +108,13 @@ def test_sums_are_float32(device, rows):
     assert_equal(ours, torch.full((rows, 16), 4, dtype=torch.bfloat16))
 
 
+@pytest.mark.parametrize("columns", [1, 2])
+def test_long_sums_on_the_cpu_do_not_stall(columns):
+    depth = 2**24 + 2**20
+    x = ad.ones(1).expand(depth)
+    assert (x @ ad.ones(columns).expand(depth, columns)).tolist() == [depth] * columns
+
+
 def test_an_empty_product_writes_zeros(device):
     out = ad.full((3, 4), math.nan, device=device)
     ad.ops.matmul(ad.empty(3, 0, device=device), ad.empty(0, 4, device=device), out=out)

@@ -13,6 +13,8 @@ from .launch import launch, scratch_for, thread_count
 # Together about 500 KiB of float32, which is the smallest common L2 cache.
 _BLOCK_ROWS = 264
 _BLOCK_COLUMNS = 256
+# `matmul_accumulate` adds term by term, which loses accuracy on longer sums than this.
+_MAX_RUNNING_SUM = 1 << 15
 
 
 def lower_matmul(work: Matmul) -> None:
@@ -22,7 +24,7 @@ def lower_matmul(work: Matmul) -> None:
         out, a, b = out.swap(-1, -2), b.swap(-1, -2), a.swap(-1, -2)
         bias = bias and bias.swap(-1, -2)
     (rows, columns), depth = out.shape[-2:], a.shape[-1]
-    b_is_transposed = not b.has_dense_rows or (b.strides[-2] == 1 and columns == 1)
+    b_is_transposed = not b.has_dense_rows or columns == 1
     right = b.swap(-1, -2) if b_is_transposed else b
     batch = Rows([out, a, right, bias], inner=2)
     operands = [batch(operand) for operand in (out, a, right, bias)]
@@ -35,7 +37,7 @@ def lower_matmul(work: Matmul) -> None:
     cost = batch.count * columns * depth * ceil_div(rows, 4)
     workers = thread_count(cost)
 
-    if rows <= kernels.FEW_ROWS:
+    if rows <= kernels.FEW_ROWS and (b_is_transposed or depth <= _MAX_RUNNING_SUM):
         block_columns = _block_size(columns, kernels.MAX_COLUMNS, WIDE, batch.count, workers)
         items = batch.count * ceil_div(columns, block_columns)
         arguments.append(block_columns)
