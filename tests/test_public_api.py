@@ -47,8 +47,8 @@ def test_docstrings_exist_and_their_examples_run(name):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_docs_examples_run_and_their_links_exist(page):
     text = page.read_text()
-    sessions = "\n".join(re.findall(r"```pycon\n(.*?)```", text, re.DOTALL))
-    examples = doctest.DocTestParser().get_doctest(sessions, {}, page.name, "", 0)
+    snippets = "\n".join(re.findall(r"```pycon\n(.*?)```", text, re.DOTALL))
+    examples = doctest.DocTestParser().get_doctest(snippets, {}, page.name, "", 0)
     assert doctest.DocTestRunner().run(examples).failed == 0
     assert all((page.parent / link).exists() for link in re.findall(r"\]\(([\w./-]+)[#)]", text))
 

@@ -54,6 +54,7 @@ def hand_written():
     for dtype, size, options in [
         (ad.bfloat16, 64, {}),
         (ad.bfloat16, 128, {}),
+        (ad.bfloat16, 128, everything),
         (ad.float16, 256, everything),
         (ad.float32, 128, everything),
         (ad.bfloat16, 1023, everything),

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from ..._core.arguments import Argument, Constant, Extents
+from ..._core.arguments import Access, Argument, Constant, Extents
 from ..._core.dtype import float32
 from ..._core.layout import ceil_div, next_power_of_two
 from ..._core.primitives import Attention, Lookup
-from ..._core.value import Value
-from .launch import PACK_BYTES, index_rule, launch, pack_length
+from .launch import PACK_BYTES, access, index_rule, launch, pack_length
 from .runtime import runtime_of
 
 _THREADS = 128
@@ -59,14 +58,23 @@ def _lower_decode(work: Attention, widest: int) -> None:
     at_once = 4 if chunks == 1 and query_rows > 1 else 1
     blocks = batch * key_heads * ceil_div(query_rows, at_once)
     wanted = _BLOCKS_PER_MULTIPROCESSOR * runtime_of(out).gpu.multiprocessors
-    splits = max(
-        min(wanted // blocks, (work.window or keys) // _MIN_KEYS_PER_SPLIT, _MAX_SPLITS), 1
-    )
+    worthwhile = (work.window or keys) // _MIN_KEYS_PER_SPLIT
+    splits = max(min(wanted // blocks, worthwhile, _MAX_SPLITS), 1)
     partials = None
     if splits > 1:
         partials = program.empty((batch, heads, queries, splits, value_size + 2), float32)
     constants = [length, team, chunks, at_once]
-    _launch_attention(work, "attention_decode", constants, [splits, out, partials], blocks * splits)
+    # The other variants would spill if they were held to that many registers.
+    is_whole = all(access(x, length) is Access.WHOLE for x in (work.q, work.k, work.v))
+    is_lean = is_whole and chunks == 1 and not (work.mask or work.softcap)
+    _launch_attention(
+        work,
+        "attention_decode",
+        constants,
+        [splits, out, partials],
+        blocks=blocks * splits,
+        resident_blocks=_BLOCKS_PER_MULTIPROCESSOR if is_lean else 1,
+    )
     if partials:
         launch(
             program,
@@ -85,11 +93,11 @@ def _launch_attention(
     outputs: list[Argument],
     blocks: int,
     shared_bytes: int = 0,
+    resident_blocks: int = 1,
 ) -> None:
     _, q, k, v, mask, kv_lengths = work[:6]
     batch, heads, queries, head_size = q.shape
     keys, value_size = v.shape[2:]
-    scalar_outputs = outputs if name == "attention_decode" else []
     lengths = kv_lengths and kv_lengths.unsqueeze(0)
     launch(
         q.program,
@@ -107,8 +115,8 @@ def _launch_attention(
         threads=_THREADS,
         shared_bytes=shared_bytes,
         length=pack_length(q),
-        resident_blocks=1,
+        resident_blocks=resident_blocks,
         # These are used an element at a time. Their alignment would only multiply the kernels.
-        unaligned=[x for x in (mask, lengths, *scalar_outputs) if isinstance(x, Value)],
+        unaligned=[x for x in (mask, lengths) if x],
         checks_indices=lengths is not None,
     )

@@ -11,7 +11,8 @@ from ..rows import Elements, Rows, distinct_indices
 from .launch import PACK_BYTES, access, index_rule, launch, pack_length
 
 _THREADS = 256
-_ROTARY_HEADS, _ROTARY_RUN = 4, 32
+_ROTARY_HEADS = 4
+_ROTARY_RUN = 32  # Tokens; rotary.cu has the same number.
 
 
 def lower_map(work: Map) -> None:
@@ -112,12 +113,8 @@ def lower_rotary(work: Rotary) -> None:
     unaligned = [*positions, *([out, x] if pairs % length else [])]
     if work.positions:
         unaligned += _split_by(work.positions.stride, cos, sin)
-    is_fast = (
-        heads > 1
-        and not pairs % length
-        and all(access(a, length) is Access.WHOLE for a in (x, out))
-    )
-    at_once = _ROTARY_HEADS if is_fast else 1
+    is_whole = all(a not in unaligned and access(a, length) is Access.WHOLE for a in (x, out))
+    at_once = _ROTARY_HEADS if is_whole and heads > 1 else 1
     tokens = round_up(rows.count, min(rows.count, _ROTARY_RUN))
     pieces = ceil_div(pairs, length) + ceil_div(width - 2 * pairs, length)
     launch(

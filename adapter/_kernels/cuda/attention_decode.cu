@@ -20,8 +20,8 @@ DEVICE Merged merge(int64 count, PartAt part_at) {
   return all;
 }
 
-// With one split the block writes `out`. Otherwise it writes `partials`, [B, heads, queries, splits,
-// value_size + 2]: the unnormalised result, then its peak and its sum of weights.
+// With one split the block writes `out`. Otherwise it writes `partials`, [B, heads, queries,
+// splits, value_size + 2]: the unnormalised result, then its peak and its sum of weights.
 template <int THREADS, int N, int TEAM, int CHUNKS, int QUERIES, bool CAPS, class Out,
           class Partials, class Q, class K, class V, class Mask, class Lengths>
 DEVICE void attention_decode(AttentionSizes sizes, AttentionRules rules, int64 splits, Out out,

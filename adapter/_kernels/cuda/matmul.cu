@@ -1,5 +1,5 @@
-// A matrix product by dot products: a warp takes one row of `weight` and ROWS rows of `a`. It serves
-// float32 activations beside 16-bit weights, and anything that cuBLASLt has no algorithm for.
+// A matrix product by dot products: a warp takes one row of `weight` and ROWS rows of `a`. It
+// serves float32 activations beside 16-bit weights, and anything that cuBLASLt refuses.
 #include "maths.cuh"
 #include "team.cuh"
 

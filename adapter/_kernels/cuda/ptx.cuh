@@ -68,7 +68,9 @@ __device__ __forceinline__ void copy_async_16(void* shared, const void* global, 
 }
 
 // Waits for all of this thread's copies. Other threads see them after a barrier.
-__device__ __forceinline__ void copy_async_wait() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+__device__ __forceinline__ void copy_async_wait() {
+  asm volatile("cp.async.wait_all;" ::: "memory");
+}
 
 // Loads four 8x8 matrices of 16-bit values. Lane l names row l % 8 of matrix l / 8.
 __device__ __forceinline__ void load_matrices(unsigned (&fragment)[4], const void* shared_row) {
