@@ -36,6 +36,10 @@ class Backend(abc.ABC):
     def describe(self) -> dict[str, str]:
         """Facts for `adapter info`."""
 
+
+class GpuBackend(Backend):
+    """A device with memory of its own."""
+
+    @abc.abstractmethod
     def transfer(self, target: Tensor, source: Tensor) -> None:
-        """Copy between equal row-major tensors on two devices. It is asked of a GPU's backend."""
-        raise NotImplementedError
+        """Copy between equal row-major tensors: one here, one on the host or on another GPU."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import abc
-from typing import NoReturn
+from typing import Any, NoReturn
 
 
 class Storage:
@@ -36,20 +36,28 @@ class QueuedStorage(Storage):
 
     writer: Stream
     readers: tuple[Stream, ...]
-    borrowers: tuple[Stream, ...]
+    borrowers: tuple[User, ...]
 
-    def users(self) -> tuple[Stream, ...]:
+    def users(self) -> tuple[User, ...]:
         return (self.writer, *self.readers, *self.borrowers)
 
     def synchronize(self) -> None:
         self.writer.synchronize()
 
 
-class Stream(abc.ABC):
+class User(abc.ABC):
+    """Work that a stream can be made to wait for."""
+
+    @abc.abstractmethod
+    def record(self) -> Any:
+        """An event that follows all the work queued so far. The caller destroys it."""
+
+
+class Stream(User):
     """A queue of work. An event is recorded only when storage passes from one to another."""
 
     @abc.abstractmethod
-    def wait_for(self, other: Stream) -> None:
+    def wait_for(self, other: User) -> None:
         """Queue later work behind all that `other` holds now, without blocking the host."""
 
     @abc.abstractmethod

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from .._backends import backend_for
+from .._core.backend import GpuBackend
 from .._core.device import CPU, Device
 from .._core.dtype import DType
 from .._core.explain import Step, report
@@ -25,5 +26,7 @@ def transfer(source: Tensor, device: Device, op: str) -> Tensor:
     if target.nbytes:
         copied = f"{source.dtype}{list(source.shape)} from {source.device}"
         report([Step(op, str(device), "CUDA driver", "memcpy", copied)])
-        backend_for(source.device if device is CPU else device).transfer(target, source)
+        gpu = backend_for(source.device if device is CPU else device)
+        assert isinstance(gpu, GpuBackend)
+        gpu.transfer(target, source)
     return target

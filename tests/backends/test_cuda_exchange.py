@@ -52,7 +52,11 @@ def test_our_memory_outlives_a_consumers_work_on_it():
     assert reused.tolist() == [1] * 1000
 
 
-def test_a_later_write_follows_a_consumer_even_if_its_stream_is_gone():
+@pytest.mark.parametrize("old_driver", [False, True])
+def test_a_later_write_follows_a_consumer_even_if_its_stream_is_gone(old_driver, monkeypatch):
+    if old_driver:
+        foreign_streams = backend_for(ad.Device("cuda")).memory.foreign_streams
+        monkeypatch.setattr(foreign_streams, "_records_contexts", False)
     ours = ad.zeros(1000, device="cuda")
     arrays.from_dlpack(ours).fill(7)
     assert ours.add_(1).tolist() == [8] * 1000

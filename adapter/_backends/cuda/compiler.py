@@ -41,7 +41,7 @@ def cubin_for(kernel: Kernel, capability: tuple[int, int]) -> bytes:
     cubin = disk_cache.load("cuda", key)
     if cubin is None:
         cubin, _ = compile_kernel(kernel, capability)
-        # A cubin holds no source. These two files are for profilers, debuggers and simulators.
+        # A cubin holds no source. These two files let a tool find it by the cubin's hash.
         name = hashlib.sha256(cubin).hexdigest()
         disk_cache.write_file("cuda", f"{name}.json", description.encode())
         disk_cache.write_file("cuda", f"{name}.cubin", cubin)

@@ -11,7 +11,7 @@ from typing import Any
 
 from ..._core.block_cache import BlockCache
 from ..._core.dlpack.structs import LEGACY_DEFAULT_STREAM
-from ..._core.storage import QueuedStorage, Stream
+from ..._core.storage import QueuedStorage, User
 from .driver import NOT_READY, OUT_OF_MEMORY, check, cuda
 from .stream import CudaStream, ForeignStreams, queue_behind
 
@@ -62,7 +62,7 @@ class Memory:
         self.stream = stream
         self.foreign_streams = ForeignStreams(stream.gpu)
         self.cache: BlockCache[tuple[int, int]] = BlockCache(self._free)
-        self.retired: deque[tuple[int, int, object, tuple[Stream, ...]]] = deque()
+        self.retired: deque[tuple[int, int, object, tuple[User, ...]]] = deque()
         # Owners of imported memory, each behind the event that ends our use of it.
         self._held: deque[tuple[Any, list[object], int]] = deque()
         self._held_bytes = 0

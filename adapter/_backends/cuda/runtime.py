@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import abc
 from collections.abc import Callable
 from typing import Any
 
-from ..._core.backend import Backend
+from ..._core.backend import GpuBackend
 from ..._core.device import CPU, Device
 from ..._core.storage import QueuedStorage, Storage
 from ..._core.tensor import Tensor
@@ -22,7 +21,7 @@ from .stream import CudaStream
 _SHARED_BYTES_WITHOUT_ASKING = 48 << 10
 
 
-class CudaRuntime(Backend, abc.ABC):
+class CudaRuntime(GpuBackend):
     stream: CudaStream
 
     def __init__(self, device: Device) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..._core.dlpack.structs import LEGACY_DEFAULT_STREAM
-from ..._core.storage import Stream
+from ..._core.storage import Stream, User
 from .driver import check, cuda, driver_version
 from .gpu import Gpu
 
@@ -53,13 +53,12 @@ class CudaStream(Stream):
         return self._entries == self._entries_finished
 
     def record(self) -> Any:
-        """An event that follows all the work queued so far. The caller destroys it."""
         with self.gpu.current():
             event = new_event()
             check(cuda.cuEventRecord(event, self.handle), "recording an event")
         return event
 
-    def wait_for(self, other: Stream) -> None:
+    def wait_for(self, other: User) -> None:
         queue_behind(self.handle, other)
 
     def wait(self) -> None:
@@ -75,7 +74,7 @@ class CudaStream(Stream):
             self.after_wait()
 
 
-class ForeignStreams(Stream):
+class ForeignStreams(User):
     """Stands for any stream of another library on this GPU.
 
     A consumer's handle may be destroyed at any time after the hand-over, so it is never used again.
@@ -92,15 +91,8 @@ class ForeignStreams(Stream):
             if self._records_contexts:
                 check(cuda.cuCtxRecordEvent(self.gpu.context, event), "recording an event")
             else:
-                self.synchronize()
+                check(cuda.cuCtxSynchronize(), "earlier work on the GPU")
         return event
-
-    def wait_for(self, other: Stream) -> None:
-        raise NotImplementedError("work is never queued on another library's stream")
-
-    def synchronize(self) -> None:
-        with self.gpu.current():
-            check(cuda.cuCtxSynchronize(), "earlier work on the GPU")
 
 
 def new_event() -> Any:
@@ -108,8 +100,7 @@ def new_event() -> Any:
     return check(cuda.cuEventCreate(flags), "creating an event")
 
 
-def queue_behind(handle: Any, other: Stream) -> None:
-    assert isinstance(other, CudaStream | ForeignStreams)
+def queue_behind(handle: Any, other: User) -> None:
     event = other.record()
     try:
         check(cuda.cuStreamWaitEvent(handle, event, 0), "ordering two streams")

@@ -1,5 +1,5 @@
 // Every line of inline PTX, one instruction to a function. Needs compute capability 8.0.
-// The simulator swaps this file for a host twin, so keep all logic out of it.
+// Only a GPU can execute this file, so keep all logic out of it.
 #pragma once
 
 namespace ptx {
