@@ -13,16 +13,19 @@ from ._core.dtype import (
     bfloat16,
     complex64,
     complex128,
+    float4_e2m1fn,
     float8_e4m3fn,
     float8_e5m2,
     float8_e8m0fnu,
     float16,
     float32,
     float64,
+    int4,
     int8,
     int16,
     int32,
     int64,
+    uint4,
     uint8,
     uint16,
     uint32,
@@ -31,7 +34,9 @@ from ._core.dtype import (
 from ._core.dtype import bool_ as bool
 from ._core.errors import VendorError
 from ._core.explain import explain
+from ._core.fake import FakeTensor
 from ._core.layout import Size
+from ._core.storage import Storage
 from ._core.tensor import Tensor
 from .ops._exchange import from_dlpack, from_numpy
 from .ops._factories import (
@@ -49,15 +54,58 @@ from .ops._factories import (
     zeros_like,
 )
 from .ops._methods import attach_methods as _attach_methods
+from .ops._transfer import allocate_storage as _allocate_storage
 
 __version__ = "0.1.0"
 __all__ = [
-    "DType", "Device", "Size", "Tensor", "VendorError",
-    "arange", "bfloat16", "bool", "complex64", "complex128", "empty", "empty_like", "explain",
-    "eye", "float8_e4m3fn", "float8_e5m2", "float8_e8m0fnu", "float16", "float32", "float64",
-    "from_dlpack", "from_numpy", "full", "full_like", "get_num_threads", "int8", "int16", "int32",
-    "int64", "linspace", "ones", "ones_like", "ops", "set_num_threads", "synchronize", "tensor",
-    "uint8", "uint16", "uint32", "uint64", "zeros", "zeros_like",
+    "DType",
+    "Device",
+    "FakeTensor",
+    "Size",
+    "Storage",
+    "Tensor",
+    "VendorError",
+    "arange",
+    "bfloat16",
+    "bool",
+    "complex64",
+    "complex128",
+    "empty",
+    "empty_like",
+    "explain",
+    "eye",
+    "float4_e2m1fn",
+    "float8_e4m3fn",
+    "float8_e5m2",
+    "float8_e8m0fnu",
+    "float16",
+    "float32",
+    "float64",
+    "from_dlpack",
+    "from_numpy",
+    "full",
+    "full_like",
+    "get_num_threads",
+    "int4",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "linspace",
+    "ones",
+    "ones_like",
+    "ops",
+    "set_num_threads",
+    "synchronize",
+    "tensor",
+    "uint4",
+    "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
+    "zeros",
+    "zeros_like",
 ]  # fmt: skip
 
 _attach_methods()
+Storage._allocate = _allocate_storage

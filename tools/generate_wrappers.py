@@ -51,6 +51,7 @@ from typing import Any
 
 from .device import Device
 from .dtype import DType, int64
+from .fake import FakeTensor
 from .tensor import Tensor, TensorLike
 
 class TensorMethods:

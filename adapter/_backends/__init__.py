@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from .._core.backend import Backend
 from .._core.device import CPU, Device
+from .._core.storage import MemoryKind
 from .threads import SETUP_LOCK
 
 _backends: dict[Device, Backend] = {}
@@ -19,6 +20,12 @@ def backend_for(device: Device) -> Backend:
 
 def open_backends() -> list[Backend]:
     return list(_backends.values())
+
+
+def locate_cuda_pointer(address: int) -> tuple[Device, MemoryKind]:
+    from .cuda.pointers import locate
+
+    return locate(address)
 
 
 def _open(device: Device) -> Backend:

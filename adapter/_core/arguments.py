@@ -94,6 +94,8 @@ class Packed:
             self._add_integers(argument.sizes)
             return ExtentsForm(len(argument.sizes))
         if isinstance(argument, Number):
+            if argument.type is complex:
+                raise TypeError(f"{argument.name} must be a real number; got a complex one")
             self._add_operand(argument, "d" if argument.type is float else "q")
             return "float" if argument.type is float else "int"
         return GroupForm(tuple([self._add(member) for member in argument]))

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from .device import Device
-from .storage import Storage, Stream
+from .storage import MemoryKind, Storage, Stream
 from .tensor import Tensor
 
 
@@ -15,6 +15,7 @@ class Backend(abc.ABC):
     """One device: its memory, its default stream, and a lowering for each primitive."""
 
     device: Device
+    is_fake = False
     # None where an op has finished when it returns. Otherwise also a context manager, entered
     # around each op's launches.
     stream: Stream | None
@@ -29,8 +30,14 @@ class Backend(abc.ABC):
         return self.allocator(nbytes)()
 
     @abc.abstractmethod
-    def adopt(self, address: int, nbytes: int, owner: object) -> Storage:
+    def adopt(
+        self, low: int, nbytes: int, owner: object, kind: MemoryKind = MemoryKind.ORDINARY
+    ) -> Storage:
         """Storage for another library's memory, which lives as long as `owner`."""
+
+    def import_stream(self) -> int | None:
+        """The stream that a DLPack producer must order its work before."""
+        return None
 
     @abc.abstractmethod
     def describe(self) -> dict[str, str]:
@@ -43,3 +50,7 @@ class GpuBackend(Backend):
     @abc.abstractmethod
     def transfer(self, target: Tensor, source: Tensor) -> None:
         """Copy between equal row-major tensors: one here, one on the host or on another GPU."""
+
+    @abc.abstractmethod
+    def follow(self, handle: int) -> None:
+        """Queue this thread's later work behind all that another library's stream holds."""

@@ -21,11 +21,12 @@ class Kind(enum.IntEnum):
 class DType:
     """An element type, such as `adapter.float32`. There is one object for each."""
 
-    __slots__ = ("_dlpack_code", "_kind", "itemsize", "name")
+    __slots__ = ("_bits", "_dlpack_code", "_kind", "itemsize", "name")
 
-    def __init__(self, name: str, kind: Kind, itemsize: int, dlpack_code: int) -> None:
+    def __init__(self, name: str, kind: Kind, bits: int, dlpack_code: int) -> None:
         self.name = name
-        self.itemsize = itemsize
+        self.itemsize = max(bits // 8, 1)
+        self._bits = bits
         self._kind = kind
         self._dlpack_code = dlpack_code
 
@@ -47,38 +48,43 @@ class DType:
 BY_NAME: dict[str, DType] = {}
 
 
-def _define(name: str, kind: Kind, itemsize: int, dlpack_code: int) -> DType:
-    BY_NAME[name] = DType(name, kind, itemsize, dlpack_code)
+def _define(name: str, kind: Kind, bits: int, dlpack_code: int) -> DType:
+    BY_NAME[name] = DType(name, kind, bits, dlpack_code)
     return BY_NAME[name]
 
 
-bool_ = _define("bool", Kind.BOOL, 1, 6)
-int8 = _define("int8", Kind.INTEGER, 1, 0)
-int16 = _define("int16", Kind.INTEGER, 2, 0)
-int32 = _define("int32", Kind.INTEGER, 4, 0)
-int64 = _define("int64", Kind.INTEGER, 8, 0)
-uint8 = _define("uint8", Kind.INTEGER, 1, 1)
-uint16 = _define("uint16", Kind.INTEGER, 2, 1)
-uint32 = _define("uint32", Kind.INTEGER, 4, 1)
-uint64 = _define("uint64", Kind.INTEGER, 8, 1)
-float16 = _define("float16", Kind.FLOAT, 2, 2)
-bfloat16 = _define("bfloat16", Kind.FLOAT, 2, 4)
-float32 = _define("float32", Kind.FLOAT, 4, 2)
-float64 = _define("float64", Kind.FLOAT, 8, 2)
-complex64 = _define("complex64", Kind.COMPLEX, 8, 5)
-complex128 = _define("complex128", Kind.COMPLEX, 16, 5)
-float8_e4m3fn = _define("float8_e4m3fn", Kind.FLOAT, 1, 10)
-float8_e5m2 = _define("float8_e5m2", Kind.FLOAT, 1, 12)
-float8_e8m0fnu = _define("float8_e8m0fnu", Kind.FLOAT, 1, 14)
+bool_ = _define("bool", Kind.BOOL, 8, 6)
+int8 = _define("int8", Kind.INTEGER, 8, 0)
+int16 = _define("int16", Kind.INTEGER, 16, 0)
+int32 = _define("int32", Kind.INTEGER, 32, 0)
+int64 = _define("int64", Kind.INTEGER, 64, 0)
+uint8 = _define("uint8", Kind.INTEGER, 8, 1)
+uint16 = _define("uint16", Kind.INTEGER, 16, 1)
+uint32 = _define("uint32", Kind.INTEGER, 32, 1)
+uint64 = _define("uint64", Kind.INTEGER, 64, 1)
+float16 = _define("float16", Kind.FLOAT, 16, 2)
+bfloat16 = _define("bfloat16", Kind.FLOAT, 16, 4)
+float32 = _define("float32", Kind.FLOAT, 32, 2)
+float64 = _define("float64", Kind.FLOAT, 64, 2)
+complex64 = _define("complex64", Kind.COMPLEX, 64, 5)
+complex128 = _define("complex128", Kind.COMPLEX, 128, 5)
+float8_e4m3fn = _define("float8_e4m3fn", Kind.FLOAT, 8, 10)
+float8_e5m2 = _define("float8_e5m2", Kind.FLOAT, 8, 12)
+float8_e8m0fnu = _define("float8_e8m0fnu", Kind.FLOAT, 8, 14)
+float4_e2m1fn = _define("float4_e2m1fn", Kind.FLOAT, 4, 17)
+int4 = _define("int4", Kind.INTEGER, 4, 0)
+uint4 = _define("uint4", Kind.INTEGER, 4, 1)
 
 SIGNED = (int8, int16, int32, int64)
 UNSIGNED = (uint8, uint16, uint32, uint64)
 FLOAT8 = (float8_e4m3fn, float8_e5m2, float8_e8m0fnu)
+# Two values to a byte, the first in the low bits. Shapes and strides count values.
+PACKED = (float4_e2m1fn, int4, uint4)
 # What the fused kernels and matrix products take.
 MODEL_FLOATS = (float32, float16, bfloat16)
 # What elementwise kernels compute on. Other dtypes are only stored, viewed and copied.
 ARITHMETIC = (*MODEL_FLOATS, float64, *SIGNED, *UNSIGNED, bool_)
-NOT_IN_NUMPY = (bfloat16, *FLOAT8)
+NOT_IN_NUMPY = (bfloat16, *FLOAT8, *PACKED)
 BITS_OF_SIZE = {dtype.itemsize: dtype for dtype in UNSIGNED}
 OF_PYTHON_TYPE: dict[type, DType] = {bool: bool_, int: int64, float: float32, complex: complex64}
 

@@ -30,7 +30,7 @@ class Layout:
     the cost is one more plan.
     """
 
-    __slots__ = ("alignment", "device", "dtype", "shape", "strides", "writable")
+    __slots__ = ("alignment", "device", "dtype", "fake", "shape", "strides", "writable")
 
     def __init__(
         self,
@@ -40,6 +40,7 @@ class Layout:
         alignment: int,
         device: Device,
         writable: bool,
+        fake: bool = False,
     ) -> None:
         self.dtype = dtype
         self.shape = Size(shape)
@@ -47,6 +48,7 @@ class Layout:
         self.alignment = alignment
         self.device = device
         self.writable = writable
+        self.fake = fake
 
 
 intern_layout = functools.lru_cache(maxsize=16384)(Layout)
@@ -92,10 +94,16 @@ def memory_order(strides: Shape) -> list[int]:
     return sorted(range(len(strides)), key=lambda axis: -abs(strides[axis]))
 
 
-def byte_span(shape: Shape, strides: Shape, itemsize: int) -> tuple[int, int]:
+def byte_count(count: int, dtype: DType) -> int:
+    """The bytes that hold `count` values, packed if the dtype is."""
+    return (count * dtype._bits + 7) // 8
+
+
+def byte_span(shape: Shape, strides: Shape, dtype: DType) -> tuple[int, int]:
     """The first byte and the end of a non-empty view, measured from its first element."""
-    reaches = [(size - 1) * stride * itemsize for size, stride in zip(shape, strides, strict=True)]
-    return sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0) + itemsize
+    reaches = [(size - 1) * stride for size, stride in zip(shape, strides, strict=True)]
+    first, last = sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0)
+    return first * dtype._bits // 8, byte_count(last + 1, dtype)
 
 
 def may_overlap_itself(shape: Shape, strides: Shape) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 
 from .device import Device
 from .dtype import DType, int64
+from .fake import FakeTensor
 from .tensor import Tensor, TensorLike
 
 class TensorMethods:
@@ -246,6 +247,8 @@ class TensorMethods:
     def empty(
         *shape: int | Sequence[int], dtype: DType | None = None, device: Device | str | None = None
     ) -> Tensor: ...
+    @staticmethod
+    def fake(spec: FakeTensor) -> Tensor: ...
     @staticmethod
     def ones(
         *shape: int | Sequence[int], dtype: DType | None = None, device: Device | str | None = None

@@ -63,8 +63,8 @@ class _PlanWriter:
         if out is None or source is out or 0 in source.shape or 0 in out.shape:
             return
         # Addresses decide, not storages: one buffer may have been imported twice.
-        source_low, source_end = byte_span(source.shape, source.strides, source.dtype.itemsize)
-        out_low, out_end = byte_span(out.shape, out.strides, out.dtype.itemsize)
+        source_low, source_end = byte_span(source.shape, source.strides, source.dtype)
+        out_low, out_end = byte_span(out.shape, out.strides, out.dtype)
         position = source.buffer.argument
         gap = f"arg{position}._address - arg{out.buffer.argument}._address"
         test = f"{self._bind(out_low - source_end)} < {gap} < {self._bind(out_end - source_low)}"
@@ -109,12 +109,12 @@ class _PlanWriter:
 
     def _operand(self, operand: Value | Number) -> str:
         if isinstance(operand, Number):
-            return f"arg{operand.argument}"
+            return f"arg{operand.argument}.{operand.part}".rstrip(".")
         buffer = operand.buffer
         if buffer.constant is not None:
             return self._bind(buffer.constant._address + operand.offset)
         if buffer.argument is None:
-            base = f"{self._storages[buffer]}.address"
+            base = f"{self._storages[buffer]}._address"
         else:
             base = f"arg{buffer.argument}._address"
         return f"{base} + {self._bind(operand.offset)}" if operand.offset else base
@@ -129,6 +129,7 @@ class _PlanWriter:
             result.alignment,
             self._program.backend.device,
             result.buffer.writable,
+            *([True] if self._program.backend.is_fake else []),
         )
         self._lines += [
             f"{name} = new(Tensor)",

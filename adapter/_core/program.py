@@ -7,10 +7,11 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from .backend import Backend
-from .dtype import ARITHMETIC, DType, compute_type, integer_range
+from .copying import emit_copy
+from .dtype import ARITHMETIC, DType, integer_range
 from .errors import named_errors
-from .formula import IDENTITY, Formula
-from .layout import Layout, Shape, check_shape, dense_strides, may_overlap_itself
+from .formula import Formula
+from .layout import Layout, Shape, byte_count, check_shape, dense_strides, may_overlap_itself
 from .primitives import Map, MapInput, Primitive
 from .tensor import Tensor
 from .value import Buffer, Number, Value
@@ -57,7 +58,7 @@ class Program:
     ) -> Value:
         """Memory for one call. It outlives the call only if the op returns it."""
         check_shape(shape, dtype)
-        nbytes = math.prod(shape) * dtype.itemsize
+        nbytes = byte_count(math.prod(shape), dtype)
         buffer = Buffer(name, self.backend.device._max_alignment, nbytes=nbytes)
         return Value(self, buffer, 0, dtype, shape, dense_strides(shape, order))
 
@@ -120,12 +121,6 @@ class Program:
 
     def copy(self, out: Value, source: Value) -> None:
         """Broadcast `source` into `out`, converting its dtype. Equal dtypes keep their bits."""
-        self._copying = source
-        out, source = as_bits_if_alike(out, source.broadcast(out.shape))
-        self.map(out, IDENTITY, source, compute=compute_type(source.dtype))
-        self._copying = None
-
-
-def as_bits_if_alike(out: Value, source: Value) -> tuple[Value, Value]:
-    """Views that one integer kernel can copy, if no conversion is needed."""
-    return (out.as_bits(), source.as_bits()) if out.dtype is source.dtype else (out, source)
+        outer, self._copying = self._copying, self._copying or source
+        emit_copy(out, source.broadcast(out.shape))
+        self._copying = outer

@@ -3,15 +3,37 @@
 from __future__ import annotations
 
 import abc
+import enum
+from collections.abc import Callable
 from typing import Any, NoReturn
+
+from .device import CPU, Device
+
+
+class MemoryKind(enum.Enum):
+    ORDINARY = enum.auto()
+    PINNED = enum.auto()  # host memory that a GPU can copy while the host goes on
+    MANAGED = enum.auto()  # GPU memory that the host can address too
 
 
 class Storage:
-    """Keeps memory alive. Each backend has subclasses that give the memory back."""
+    """`nbytes` of memory on a device, alive for as long as this or a tensor on it is."""
 
-    __slots__ = ("address",)
+    _allocate: Callable[[int, Device | str | None], Storage]
 
-    address: int
+    nbytes: int
+    device: Device = CPU
+    _address: int
+    _kind = MemoryKind.ORDINARY
+    _writable = True
+
+    def __init__(self, nbytes: int, device: Device | str | None = None) -> None:
+        self._owner: object = Storage._allocate(nbytes, device)
+        self._address, self.nbytes, self.device = self._owner._address, nbytes, self._owner.device
+
+    def data_ptr(self) -> int:
+        """The address of the first byte."""
+        return self._address
 
     def hand_over(self, consumer_stream: int | None) -> None:
         """Make the contents safe to use on a DLPack consumer's stream."""
@@ -31,8 +53,6 @@ class QueuedStorage(Storage):
     `writer` wrote it last and `readers` have read it since. `borrowers` belong to other
     frameworks: their work is invisible, so they count as users for as long as the memory lives.
     """
-
-    __slots__ = ("borrowers", "readers", "writer")
 
     writer: Stream
     readers: tuple[Stream, ...]

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from .dtype import BITS_OF_SIZE, DType
+from .dtype import BITS_OF_SIZE, DType, complex64, float32, float64
 from .layout import Shape, alignment_of, is_dense, reshaped_strides
 
 if TYPE_CHECKING:
@@ -44,12 +44,18 @@ class Buffer:
 class Number:
     """A Python number among the operands. Plans know its type; its value comes with each call."""
 
-    __slots__ = ("argument", "name", "type")
+    __slots__ = ("argument", "name", "part", "type")
 
-    def __init__(self, name: str, argument: int, python_type: type) -> None:
+    def __init__(self, name: str, argument: int, python_type: type, part: str = "") -> None:
         self.name = name
         self.argument = argument
         self.type = python_type
+        self.part = part
+
+    def parts(self) -> tuple[Number, Number]:
+        """The real and the imaginary part. Kernels take a complex number only in this form."""
+        real, imag = (Number(self.name, self.argument, float, part) for part in ("real", "imag"))
+        return real, imag
 
 
 class Value:
@@ -117,6 +123,13 @@ class Value:
         if self.dtype.is_complex:
             shape, strides, size = (*shape, 2), (*(2 * stride for stride in strides), 1), size // 2
         return Value(self.program, self.buffer, self.offset, BITS_OF_SIZE[size], shape, strides)
+
+    def parts(self) -> tuple[Value, Value]:
+        """Views of a complex value's real and imaginary parts."""
+        dtype = float32 if self.dtype is complex64 else float64
+        strides = tuple([2 * stride for stride in self.strides])
+        real = Value(self.program, self.buffer, self.offset, dtype, self.shape, strides)
+        return real, real.restride(self.shape, strides, 1)
 
     def permute(self, order: Sequence[int]) -> Value:
         return self.restride(

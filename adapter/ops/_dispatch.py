@@ -23,15 +23,22 @@ from ._transfer import transfer
 Plan = Callable[..., Any]
 # Per op. A full table starts afresh: plans in use come back at the cost of one miss each.
 PLAN_LIMIT = 1024
-_NUMBER_TYPES = (bool, int, float)
+_NUMBER_TYPES: tuple[type, ...] = (bool, int, float, complex)
+_ARRAY_PROTOCOLS = ("__dlpack__", "__array_interface__", "__cuda_array_interface__")
 
 
 class Role(enum.Enum):
     TENSOR = "Value"
     OPTIONAL_TENSOR = "Value | None"
     OPERAND = "Value | Number"
+    OPTIONAL_OPERAND = "Value | Number | None"
+    TENSORS = "tuple[Value, ...]"
     NUMBER = "Number"
+    OPTIONAL_NUMBER = "Number | None"
     OPTION = ""
+
+
+_NUMBER_ROLES = (Role.NUMBER, Role.OPTIONAL_NUMBER)
 
 
 class Parameter(NamedTuple):
@@ -80,7 +87,12 @@ class Op:
                 if role is Role.OPTION:
                     key.append(value if type(value) in PLAIN_OPTIONS else as_option(name, value))
                     continue
-                if type(value) is not Tensor:
+                if role is Role.TENSORS:
+                    tensors = [as_tensor(x, f"{name}[{i}]") for i, x in enumerate(value)]
+                    arguments += tensors
+                    key.append(tuple([x._layout for x in tensors]))
+                    continue
+                if type(value) is not Tensor or role in _NUMBER_ROLES:
                     value = _as_argument(name, role, value)
                 arguments.append(value)
                 key.append(_key_of(value))
@@ -105,10 +117,14 @@ class Op:
             return
         strides = dense_strides(layout.shape)
         alignment = device._max_alignment
-        key[slot] = intern_layout(layout.dtype, layout.shape, strides, alignment, device, True)
+        fake = [True] if layout.fake or key[0].fake else []
+        key[slot] = intern_layout(
+            layout.dtype, layout.shape, strides, alignment, device, True, *fake
+        )
         self._plan_for(tuple(key))  # Bad arguments raise here, before anything has moved.
         position = sum(p.role is not Role.OPTION for p in self.parameters[:slot])
-        arguments[position] = transfer(row_major(arguments[position]), device, self.name)
+        if not fake:
+            arguments[position] = transfer(row_major(arguments[position]), device, self.name)
 
 
 @functools.cache
@@ -124,16 +140,18 @@ def _key_of(argument: object) -> object:
 
 
 def _as_argument(name: str, role: Role, value: object) -> object:
-    if value is None and role is Role.OPTIONAL_TENSOR:
+    if value is None and role.value.endswith("None"):
         return None
-    if role in (Role.OPERAND, Role.NUMBER):
+    if "Number" in role.value:
         if isinstance(value, np.generic):
             value = value.item()
+        elif role in _NUMBER_ROLES and getattr(value, "shape", None) == ():
+            value = as_tensor(value, name).item()
         for number_type in _NUMBER_TYPES:
             if isinstance(value, number_type):
                 return number_type(value)
-        if role is Role.NUMBER or not hasattr(value, "__dlpack__"):
-            wanted = "a real number" if role is Role.NUMBER else "a tensor or a real number"
+        if role in _NUMBER_ROLES or not any(hasattr(value, name) for name in _ARRAY_PROTOCOLS):
+            wanted = "a number" if role in _NUMBER_ROLES else "a tensor or a number"
             raise TypeError(f"{name} must be {wanted}; got {value!r:.80}")
     return as_tensor(value, name)
 

@@ -11,7 +11,7 @@ from .._backends import backend_for
 from .._core.device import CPU
 from .._core.dlpack import structs
 from .._core.dlpack.consumer import ForeignArray, consume, device_from_code
-from .._core.dtype import BY_NAME
+from .._core.dtype import BY_NAME, PACKED
 from .._core.errors import named_errors
 from .._core.layout import alignment_of, byte_span, intern_layout
 from .._core.tensor import Tensor, TensorLike, make_tensor
@@ -51,7 +51,8 @@ def as_tensor(source: Any, name: str) -> Tensor:
     if device is not CPU and alignment < dtype.itemsize // (2 if dtype.is_complex else 1):
         raise BufferError(f"{name} is at {address:#x}, where a GPU cannot read {dtype}")
     layout = intern_layout(dtype, shape, strides, alignment, device, writable)
-    storage = backend_for(device).adopt(address, layout.shape.numel() * dtype.itemsize, owner)
+    first, end = (0, 0) if 0 in shape else byte_span(shape, strides, dtype)
+    storage = backend_for(device).adopt(address + first, end - first, owner)
     return make_tensor(layout, address, storage)
 
 
@@ -75,8 +76,7 @@ def _ask_for_capsule(source: Any) -> object:
     device = device_from_code(*source.__dlpack_device__())
     options = {}
     if device is not CPU:
-        backend_for(device)  # If CUDA is missing, our error is the one that helps.
-        options["stream"] = structs.LEGACY_DEFAULT_STREAM
+        options["stream"] = backend_for(device).import_stream()
     try:
         return source.__dlpack__(max_version=structs.VERSION, **options)
     except TypeError:
@@ -88,7 +88,7 @@ def _describe_numpy(array: np.ndarray[Any, Any]) -> ForeignArray:
     if hasattr(array, "mask"):
         raise BufferError("a masked array's mask would be lost; use filled()")
     dtype = BY_NAME.get(array.dtype.name)
-    if dtype is None or not array.dtype.isnative:
+    if dtype is None or dtype in PACKED or not array.dtype.isnative:
         raise BufferError(f"unsupported NumPy dtype {array.dtype}")
     axes = zip(array.shape, array.strides, strict=True)
     if any(size > 1 and stride % dtype.itemsize for size, stride in axes):
@@ -104,7 +104,7 @@ def _describe_torch(tensor: Any, torch: Any) -> ForeignArray:
     if tensor.is_conj() or tensor.is_neg():
         raise BufferError("it is lazily conjugated or negated; use resolve_conj().resolve_neg()")
     dtype = BY_NAME.get(str(tensor.dtype).removeprefix("torch."))
-    if dtype is None:
+    if dtype is None or dtype in PACKED:
         raise BufferError(f"unsupported dtype {tensor.dtype}")
     if tensor.layout is not torch.strided or tensor.is_nested:
         raise BufferError(f"it is not a plain strided tensor (layout {tensor.layout})")
@@ -116,7 +116,7 @@ def _describe_torch(tensor: Any, torch: Any) -> ForeignArray:
         raise BufferError(f"it has no memory of its own ({error})") from None
     shape, strides = tuple(tensor.shape), tensor.stride()
     # Sharded and offloaded models release a storage under tensors that keep their shapes.
-    end = tensor.storage_offset() * dtype.itemsize + byte_span(shape, strides, dtype.itemsize)[1]
+    end = tensor.storage_offset() * dtype.itemsize + byte_span(shape, strides, dtype)[1]
     if 0 not in shape and (not address or end > storage.nbytes()):
         raise BufferError(f"it needs {end} bytes, but its storage has been released or shrunk")
     if tensor.is_cuda:

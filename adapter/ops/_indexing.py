@@ -5,10 +5,10 @@ A bad index is an IndexError: at once on the CPU, and at the next read or `synch
 
 from __future__ import annotations
 
+from .._core.copying import as_bits_if_alike
 from .._core.dtype import DType, as_dtype, check_convertible
 from .._core.layout import Shape
 from .._core.primitives import Gather, Lookup, Scatter
-from .._core.program import as_bits_if_alike
 from .._core.value import Value
 from ._checks import INDEX_DTYPES, check_dtype, check_rank, check_same_dtype
 from ._declare import op

@@ -1,4 +1,4 @@
-"""The Tensor members that are not simply ops: operators, subscripts, `to` and the factories."""
+"""The Tensor members that are not simply ops: subscripts, `to` and the factories."""
 
 from __future__ import annotations
 
@@ -6,13 +6,13 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from .._core.errors import named_errors
+from .._core.fake import fake
 from .._core.tensor import Tensor, TensorLike
 from . import _factories, _generated
 from ._dispatch import Op
-from ._generated import add, add_, copy_, fill_, matmul, mul, mul_
+from ._generated import copy_, fill_
+from ._operators import OPERATORS
 from ._placement import to
 
 _SUBSCRIPT = Op("index", "_movement.subscript")
@@ -50,46 +50,17 @@ def _setitem(x: Tensor, index: Any, value: TensorLike | float) -> None:
         (copy_ if hasattr(value, "__dlpack__") else fill_)(view, source)
 
 
-def _reflected_add(x: Tensor, other: TensorLike | float) -> Tensor:
-    return add(x, _left_operand("add", other))
-
-
-def _reflected_mul(x: Tensor, other: TensorLike | float) -> Tensor:
-    return mul(x, _left_operand("mul", other))
-
-
-def _left_operand(op: str, other: TensorLike | float) -> TensorLike | float:
-    # Python also comes here for `theirs += ours`, which would then quietly write nothing.
-    # NumPy refuses that by itself.
-    if hasattr(other, "__dlpack__") and not isinstance(other, np.ndarray):
-        raise TypeError(
-            f"{op}: a {type(other).__module__}.{type(other).__name__} cannot be the left operand "
-            f"of an operator on a Tensor; use ops.{op} or ops.{op}_"
-        )
-    return other
-
-
-def _reflected_matmul(x: Tensor, other: TensorLike) -> Tensor:
-    return matmul(other, x)
-
-
 METHODS: dict[str, Callable[..., Any]] = {
     "to": to,
     "__getitem__": _getitem,
     "__setitem__": _setitem,
-    "__add__": add,
-    "__radd__": _reflected_add,
-    "__iadd__": add_,
-    "__mul__": mul,
-    "__rmul__": _reflected_mul,
-    "__imul__": mul_,
-    "__matmul__": matmul,
-    "__rmatmul__": _reflected_matmul,
+    **OPERATORS,
 }
 STATIC_METHODS: dict[str, Callable[..., Any]] = {
     "_from_values": _factories.tensor,
     "arange": _factories.arange,
     "empty": _factories.empty,
+    "fake": fake,
     "ones": _factories.ones,
     "zeros": _factories.zeros,
 }

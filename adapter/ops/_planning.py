@@ -7,6 +7,7 @@ from typing import Any
 
 from .._backends import backend_for
 from .._core.device import Device
+from .._core.fake import FakeBackend
 from .._core.layout import Layout
 from .._core.plan import Plan, build_plan
 from .._core.program import Program
@@ -15,12 +16,21 @@ from ._dispatch import Op, Role
 
 
 def make_plan(op: Op, key: Sequence[Any]) -> Plan:
-    program = Program(op.name, backend_for(_shared_device(op, key)))
+    layouts = _layouts(op, key)
+    device = _shared_device(layouts)
+    fake = next((name for name, layout in layouts.items() if layout.fake), None)
+    program = Program(op.name, FakeBackend(device) if fake else backend_for(device))
     arguments: list[Value | Number | None] = []
     positional: list[Any] = []
     keywords: dict[str, Any] = {}
     for (name, role, declared), entry in zip(op.parameters, key, strict=True):
-        if role is not Role.OPTION:
+        if role is Role.TENSORS:
+            first = len(arguments)
+            entry = tuple(
+                program.argument(f"{name}[{i}]", first + i, x) for i, x in enumerate(entry)
+            )
+            arguments += entry
+        elif role is not Role.OPTION:
             if isinstance(entry, Layout):
                 entry = program.argument(name, len(arguments), entry)
             elif entry is not None:
@@ -34,6 +44,8 @@ def make_plan(op: Op, key: Sequence[Any]) -> Plan:
             positional += entry if declared.kind is declared.VAR_POSITIONAL else [entry]
     destination = positional[0] if op.in_place else keywords.pop("out", None)
     program.destination = destination
+    if fake and destination and not layouts[destination.name].fake:
+        raise ValueError(f"{fake} is fake, so {destination.name} cannot be given values from it")
 
     results = op.declaration.function(*positional, **keywords)
     if destination is not None and results is not destination:
@@ -42,9 +54,20 @@ def make_plan(op: Op, key: Sequence[Any]) -> Plan:
     return build_plan(program, arguments, results, op.declaration.in_place_safe, _retry(op, key))
 
 
-def _shared_device(op: Op, key: Sequence[Any]) -> Device:
-    pairs = zip(op.parameters, key, strict=True)
-    (first, device), *others = [(p.name, v.device) for p, v in pairs if isinstance(v, Layout)]
+def _layouts(op: Op, key: Sequence[Any]) -> dict[str, Layout]:
+    layouts: dict[str, Layout] = {}
+    for (name, role, _), entry in zip(op.parameters, key, strict=True):
+        if role is Role.TENSORS:
+            layouts |= {f"{name}[{index}]": layout for index, layout in enumerate(entry)}
+        elif isinstance(entry, Layout):
+            layouts[name] = entry
+    return layouts
+
+
+def _shared_device(layouts: dict[str, Layout]) -> Device:
+    if not layouts:
+        raise TypeError("at least one operand must be a tensor")
+    (first, device), *others = [(name, layout.device) for name, layout in layouts.items()]
     for name, other in others:
         if other is not device:
             raise ValueError(f"{first} is on {device}, but {name} is on {other}; use to()")
@@ -55,8 +78,13 @@ def _retry(op: Op, key: Sequence[Any]) -> Callable[..., Any]:
     def with_a_copy(position: int, *passed: Any) -> Any:
         copy = _OVERLAP_COPY.call(passed[position])
         remaining = iter([*passed[:position], copy, *passed[position + 1 :]])
-        pairs = zip(op.parameters, key, strict=True)
-        return op.call(*[v if p.role is Role.OPTION else next(remaining) for p, v in pairs])
+        values = []
+        for (_, role, _), entry in zip(op.parameters, key, strict=True):
+            if role is Role.TENSORS:
+                values.append([next(remaining) for _ in entry])
+            else:
+                values.append(entry if role is Role.OPTION else next(remaining))
+        return op.call(*values)
 
     return with_a_copy
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._core import formula
-from .._core.device import Device
+from .._core.device import CPU, Device
 from .._core.dtype import MODEL_FLOATS, float32, float64
 from .._core.primitives import Position
 from .._core.tensor import Tensor
@@ -84,7 +84,8 @@ def cos_and_sin(
             raise ValueError(f"freq_factors must have shape {(pairs,)}; got {factors.shape}")
     elif scaling == "longrope":
         raise ValueError("scaling='longrope' needs freq_factors")
-    frequencies = program.constant(_frequency_table(pairs, options, program.backend.device))
+    device = CPU if program.backend.is_fake else program.backend.device
+    frequencies = program.constant(_frequency_table(pairs, options, device))
     if position_ids is None:
         position_ids = program.empty(x.shape[-2:-1], float64)
         program.map(position_ids, formula.IDENTITY, Position(), compute=float64)

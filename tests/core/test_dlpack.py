@@ -13,6 +13,7 @@ import adapter as ad
 from tests.support import run_python
 
 DTYPES = [name for name in ad.__all__ if isinstance(getattr(ad, name), ad.DType)]
+DTYPES = [dtype for dtype in DTYPES if not str(dtype).startswith(("float4", "int4", "uint4"))]
 capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )

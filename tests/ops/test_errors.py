@@ -20,7 +20,7 @@ class Operands:
 
 CASES = [
     (lambda t: t.x + t.row, ValueError, r"add: other has shape \(3,\).*\(2, 4\)"),
-    (lambda t: t.x + "1", TypeError, "add: other must be a tensor or a real number; got '1'"),
+    (lambda t: t.x + "1", TypeError, "add: other must be a tensor or a number; got '1'"),
     (lambda t: ops.mul([1], t.x), TypeError, r"mul: x must be a tensor.*\[1\]"),
     (lambda t: t.ids + 2**70, ValueError, f"add: other is {2**70}"),
     (lambda t: t.ids.add_(0.5), TypeError, "add_: x is int64, but the result is float32"),

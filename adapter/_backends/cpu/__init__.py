@@ -9,7 +9,7 @@ import llvmlite
 from ..._core import primitives
 from ..._core.backend import Backend
 from ..._core.device import CPU
-from ..._core.storage import Storage
+from ..._core.storage import MemoryKind, Storage
 from ..._kernels.cpu import target
 from .. import threads
 from . import attention, matmul, memory, rowwise
@@ -34,8 +34,10 @@ class CpuBackend(Backend):
     def allocator(self, nbytes: int) -> Callable[[], Storage]:
         return memory.allocator(nbytes)
 
-    def adopt(self, address: int, nbytes: int, owner: object) -> Storage:
-        return memory.ImportedStorage(address, owner)
+    def adopt(
+        self, low: int, nbytes: int, owner: object, kind: MemoryKind = MemoryKind.ORDINARY
+    ) -> Storage:
+        return memory.ImportedStorage(low, nbytes, owner, kind)
 
     def describe(self) -> dict[str, str]:
         return {

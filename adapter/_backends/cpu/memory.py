@@ -11,7 +11,7 @@ import numpy as np
 from ..._core.block_cache import BlockCache
 from ..._core.device import CPU
 from ..._core.layout import next_power_of_two, round_up
-from ..._core.storage import Storage
+from ..._core.storage import MemoryKind, Storage
 
 # An aligned address, and the array that owns it.
 Block = tuple[int, object]
@@ -19,29 +19,29 @@ SMALL_BYTES = 64 << 10
 _SMALL_BLOCKS_PER_SIZE = 32
 
 large_blocks: BlockCache[Block] = BlockCache(release=lambda block: None)
+# A full deque drops its oldest block, so these need no lock and no count: 4 MiB in all.
+_small_blocks: dict[int, deque[Block]] = {
+    1 << bits: deque(maxlen=_SMALL_BLOCKS_PER_SIZE) for bits in range(SMALL_BYTES.bit_length())
+}
+_new = object.__new__
 
 
 class ImportedStorage(Storage):
-    __slots__ = ("_owner",)
-
-    def __init__(self, address: int, owner: object) -> None:
-        self.address = address
-        self._owner = owner
+    def __init__(self, address: int, nbytes: int, owner: object, kind: MemoryKind) -> None:
+        self._address, self.nbytes, self._owner, self._kind = address, nbytes, owner, kind
 
 
 class _OwnStorage(Storage):
-    __slots__ = ("block", "give_back")
-
-    block: Block
-    give_back: Callable[[Block], None]
+    _block: Block
+    _give_back: Callable[[Block], None]
 
     def __del__(self) -> None:
-        self.give_back(self.block)
+        self._give_back(self._block)
 
 
 def allocator(nbytes: int) -> Callable[[], Storage]:
     if nbytes <= SMALL_BYTES:
-        return _small_allocator(next_power_of_two(max(nbytes, CPU._max_alignment)))
+        return _small_allocator(nbytes)
     # Eight sizes to each doubling: a tensor that grows a little finds its last block again.
     size = round_up(nbytes, next_power_of_two(nbytes) // 16)
     take, give_back = (
@@ -51,17 +51,17 @@ def allocator(nbytes: int) -> Callable[[], Storage]:
 
     def allocate() -> Storage:
         block = take() or _fresh_block(size)
-        storage = _OwnStorage()
-        storage.address, storage.block, storage.give_back = block[0], block, give_back
+        storage = _new(_OwnStorage)
+        storage._address, storage.nbytes = block[0], nbytes
+        storage._block, storage._give_back = block, give_back
         return storage
 
     return allocate
 
 
-@functools.cache
-def _small_allocator(size: int) -> Callable[[], Storage]:
-    # A full deque drops its oldest block, so this needs no lock and no count: 4 MiB in all.
-    free: deque[Block] = deque(maxlen=_SMALL_BLOCKS_PER_SIZE)
+def _small_allocator(nbytes: int) -> Callable[[], Storage]:
+    size = next_power_of_two(max(nbytes, CPU._max_alignment))
+    free = _small_blocks[size]
     take, give_back = free.pop, free.append
 
     def allocate() -> Storage:
@@ -69,8 +69,9 @@ def _small_allocator(size: int) -> Callable[[], Storage]:
             block = take()
         except IndexError:
             block = _fresh_block(size)
-        storage = _OwnStorage()
-        storage.address, storage.block, storage.give_back = block[0], block, give_back
+        storage = _new(_OwnStorage)
+        storage._address, storage.nbytes = block[0], nbytes
+        storage._block, storage._give_back = block, give_back
         return storage
 
     return allocate

@@ -15,7 +15,7 @@ class Faults:
     def __init__(self, memory: Memory) -> None:
         self._stream = memory.stream
         self._storage = memory.allocate(ctypes.sizeof(_Record))
-        self.address = self._storage.address
+        self.address = self._storage._address
         # Set by each launch that checks indices, so that other waits skip the copy.
         self.may_exist = False
         self._sites: list[tuple[str, str]] = []

@@ -10,6 +10,7 @@ from collections import deque
 from typing import Any
 
 from ..._core.block_cache import BlockCache
+from ..._core.device import Device
 from ..._core.dlpack.structs import LEGACY_DEFAULT_STREAM
 from ..._core.storage import QueuedStorage, User
 from .driver import NOT_READY, OUT_OF_MEMORY, check, cuda
@@ -22,12 +23,10 @@ _HELD_WITHOUT_WAITING = 2
 class CudaStorage(QueuedStorage):
     """`nbytes` from the pool, or else of the memory of an `owner`."""
 
-    __slots__ = ("_memory", "_nbytes", "_owner")
-
     def __init__(self, memory: Memory, address: int, nbytes: int, owner: object) -> None:
-        self.address = address
+        self._address, self.device = address, Device(f"cuda:{memory.stream.gpu.index}")
         self.writer, self.readers, self.borrowers = memory.stream, (), ()
-        self._memory, self._nbytes, self._owner = memory, nbytes, owner
+        self._memory, self.nbytes, self._owner = memory, nbytes, owner
 
     def hand_over(self, consumer_stream: int | None) -> None:
         if consumer_stream is None:
@@ -52,7 +51,7 @@ class CudaStorage(QueuedStorage):
         others = self.readers or self.borrowers or self.writer is not stream
         if self._owner is None or others or not stream.is_known_idle:
             users = self.users() if others else ()
-            self._memory.retired.append((self.address, self._nbytes, self._owner, users))
+            self._memory.retired.append((self._address, self.nbytes, self._owner, users))
 
 
 class Memory:

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..._core.backend import GpuBackend
 from ..._core.device import CPU, Device
-from ..._core.storage import QueuedStorage, Storage
+from ..._core.storage import MemoryKind, QueuedStorage, Storage
 from ..._core.tensor import Tensor
 from ..._core.value import Value
 from .compiler import cubin_for
@@ -16,7 +16,7 @@ from .faults import Faults
 from .gpu import Gpu
 from .memory import Memory
 from .source import Kernel, entry_name
-from .stream import CudaStream
+from .stream import CudaStream, new_event
 
 _SHARED_BYTES_WITHOUT_ASKING = 48 << 10
 
@@ -47,8 +47,24 @@ class CudaRuntime(GpuBackend):
         with self.stream:
             return self.memory.allocate(nbytes)
 
-    def adopt(self, address: int, nbytes: int, owner: object) -> Storage:
-        return self.memory.adopt(address, nbytes, owner)
+    def adopt(
+        self, low: int, nbytes: int, owner: object, kind: MemoryKind = MemoryKind.ORDINARY
+    ) -> Storage:
+        storage = self.memory.adopt(low, nbytes, owner)
+        storage._kind = kind
+        return storage
+
+    def import_stream(self) -> int:
+        return int(self.stream.handle)
+
+    def follow(self, handle: int) -> None:
+        with self.stream:
+            event = new_event()
+            try:
+                check(cuda.cuEventRecord(event, cuda.CUstream(handle)), "recording an event")
+                check(cuda.cuStreamWaitEvent(self.stream.handle, event, 0), "ordering two streams")
+            finally:
+                cuda.cuEventDestroy(event)
 
     def transfer(self, target: Tensor, source: Tensor) -> None:
         stream, nbytes = self.stream, target.nbytes

@@ -13,7 +13,7 @@ from ..dtype import BY_NAME, DType
 from ..layout import MAX_RANK, Shape, dense_strides
 from . import structs
 
-_DTYPES = {(dtype._dlpack_code, 8 * dtype.itemsize, 1): dtype for dtype in BY_NAME.values()}
+_DTYPES = {(dtype._dlpack_code, dtype._bits, 1): dtype for dtype in BY_NAME.values()}
 _USED_NAMES = {b"dltensor": b"used_dltensor", b"dltensor_versioned": b"used_dltensor_versioned"}
 # A capsule keeps only a pointer to its name, and may outlive this module.
 for _name in _USED_NAMES.values():

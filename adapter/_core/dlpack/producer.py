@@ -42,7 +42,7 @@ def make_capsule(
         *structs.device_code(layout.device),
         rank,
         layout.dtype._dlpack_code,
-        8 * layout.dtype.itemsize,
+        layout.dtype._bits,
         1,
         ctypes.addressof(axes),
         ctypes.addressof(axes) + 8 * rank,

@@ -1,0 +1,3 @@
+"""Public ops whose arguments need sorting out before dispatch, and the module of each."""
+
+HAND_WRITTEN: dict[str, str] = {}
