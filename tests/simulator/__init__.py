@@ -5,8 +5,9 @@ the host waits for it. A call that the vendor's library would reject returns its
 `last_refusal` says why. What would be undefined on a GPU is a *fault*: it stops later kernels, and
 every synchronising call fails until `take_fault` clears it.
 
-The C++ is in five directories: `core` (queues, memory, devices), `driver` and `cublaslt` (the entry
-points), `kernel` (compiling and running one) and `shim` (what a kernel is compiled against).
+The C++ is in five directories: `core` (queues, captures, memory, devices), `driver` and `cublaslt`
+(the entry points), `kernel` (compiling and running one) and `shim` (what a kernel is compiled
+against).
 """
 
 import contextlib
@@ -19,8 +20,10 @@ from ._build import CACHE, DRIVER, LIBRARIES, build
 
 __all__ = [
     "environment",
+    "graph_launches",
     "host_waits",
     "install",
+    "kernel_launches",
     "last_refusal",
     "launches",
     "live_allocations",
@@ -34,6 +37,7 @@ __all__ = [
 ]
 
 _COUNTED = ("allocations", "bytes", "handles", "streams", "host_waits", "launches", "matmuls")
+_COUNTED += ("kernel_launches", "graph_launches")
 
 
 class _Counts(ctypes.Structure):
@@ -99,7 +103,7 @@ def last_refusal() -> str:
 
 
 def live_allocations() -> int:
-    """How many allocations, over all devices, the host has yet to ask to free."""
+    """How many device and managed allocations the host has yet to ask to free."""
     return _counts().allocations
 
 
@@ -109,7 +113,7 @@ def live_bytes() -> int:
 
 
 def live_handles() -> int:
-    """How many events and cuBLASLt objects exist."""
+    """How many events, graphs, executable graphs, pinned blocks and cuBLASLt objects exist."""
     return _counts().handles
 
 
@@ -119,18 +123,31 @@ def live_streams() -> int:
 
 
 def host_waits() -> int:
-    """How many calls so far could block the host: the synchronising ones, and `cuMemFree`."""
+    """How many calls so far could block the host.
+
+    They are the synchronising ones, `cuMemFree`, `cuMemFreeHost` and copies to pageable memory.
+    """
     return _counts().host_waits
 
 
 def launches() -> int:
-    """How many kernels have been queued so far. cuBLASLt's are counted by `matmuls`."""
+    """How many kernels have been queued so far, by graphs too. `matmuls` counts cuBLASLt's."""
     return _counts().launches
 
 
 def matmuls() -> int:
-    """How many cuBLASLt products have been queued so far."""
+    """How many cuBLASLt products have been queued so far, by graphs too."""
     return _counts().matmuls
+
+
+def kernel_launches() -> int:
+    """How many calls of `cuLaunchKernel` have succeeded, in a capture or not. A replay is none."""
+    return _counts().kernel_launches
+
+
+def graph_launches() -> int:
+    """How many calls of `cuGraphLaunch` have succeeded."""
+    return _counts().graph_launches
 
 
 @contextlib.contextmanager

@@ -28,12 +28,34 @@ void Stream::wait_for(const Clock& other) {
   publish(*this);
 }
 
-void Stream::submit(std::string name, std::function<void(const Work&)> run) {
+void Stream::submit(std::string name, std::function<void(const Work&)> run,
+                    std::function<void()> on_queue) {
+  if (capture()) {
+    capture()->require_valid();
+    std::vector<Node>& nodes = capture()->graph->nodes;
+    nodes.push_back({{std::move(name), std::move(run), on_queue}, point.lane, point.latest});
+    point.latest = {nodes.size() - 1};
+    return;
+  }
+  check_not_capturing();
+  if (on_queue) on_queue();
   const Ticket ticket = new_ticket();
   Clock itself;
   itself.add(id, ticket);
   wait_for(itself);
   enqueue({std::move(name), device.ordinal, id, ticket, clock, std::move(run)});
+}
+
+void Stream::join(std::shared_ptr<Capture> capture) {
+  if (kind == Kind::kBlocking) capture->blocked.insert(&device);
+  point = {capture, capture->graph->lanes.size()};
+  capture->graph->lanes.push_back(&device);
+}
+
+void Stream::check_not_capturing() const {
+  if (kind == Kind::kLegacy) check_legacy_stream_use(device);
+  if (!capture()) return;
+  capture()->violate(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "the stream is capturing");
 }
 
 std::deque<Device>& devices() {

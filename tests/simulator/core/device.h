@@ -7,6 +7,7 @@
 #include <optional>
 #include <vector>
 
+#include "core/capture.h"
 #include "core/handles.h"
 #include "core/queue.h"
 
@@ -27,13 +28,23 @@ struct Stream {
 
   // Makes all later work on this stream wait for `other`.
   void wait_for(const Clock& other);
-  void submit(std::string name, std::function<void(const Work&)> run);
+
+  // Queues a Command, or adds it to the graph that is being captured.
+  void submit(std::string name, std::function<void(const Work&)> run,
+              std::function<void()> on_queue = nullptr);
+
+  Capture* capture() const { return point.is_active() ? point.capture.get() : nullptr; }
+  void join(std::shared_ptr<Capture> capture);
+
+  // For calls that cannot be captured. Invalidates what is in the way, and throws a Refusal.
+  void check_not_capturing() const;
 
   Device& device;
   const Kind kind;
   const StreamId id = new_stream_id();
   Clock clock;
   int polls = 0;
+  CapturePoint point;
 };
 
 // A device has only its primary context, so one object is both, and its address is the CUcontext.
@@ -56,6 +67,8 @@ struct Controls {
   uint64_t host_waits = 0;
   uint64_t launches = 0;
   uint64_t matmuls = 0;
+  uint64_t kernel_launches = 0;
+  uint64_t graph_launches = 0;
   uint64_t live_cublas_objects = 0;
   bool has_cublas_algorithms = true;
 };

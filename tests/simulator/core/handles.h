@@ -11,14 +11,18 @@ namespace sim {
 // Handles need more than 32 bits, as real ones do, so that a truncated one is noticed.
 inline uintptr_t last_handle = 0x5100'0000'0000;
 
+template <class Handle>
+Handle new_handle() {
+  return reinterpret_cast<Handle>(last_handle += 64);
+}
+
 template <class Handle, class Object>
 class Handles {
  public:
   explicit Handles(const char* noun) : noun_(noun) {}
 
   Handle add(Object object) {
-    last_handle += 64;
-    const auto handle = reinterpret_cast<Handle>(last_handle);
+    const auto handle = new_handle<Handle>();
     objects_.emplace(handle, std::move(object));
     return handle;
   }

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <deque>
 
 #include "core/errors.h"
@@ -52,15 +53,6 @@ void protect(const Allocation& allocation, int protection) {
                     "simulator: protecting device memory");
 }
 
-// Gaps are shared out between neighbours, so that an underrun names the right allocation.
-Allocation* nearest_allocation(uintptr_t address) {
-  if (!is_device_address(address)) return nullptr;
-  const auto after = std::upper_bound(
-      allocations.begin(), allocations.end(), address + kGapBytes / 2,
-      [](uintptr_t limit, const Allocation& each) { return limit < each.span.begin; });
-  return after == allocations.begin() ? nullptr : &*(after - 1);
-}
-
 [[noreturn]] void bad_access(const char* kind, Span span, const Allocation& allocation) {
   throw Fault{CUDA_ERROR_ILLEGAL_ADDRESS,
               format("%s: %s on device %d", kind,
@@ -85,16 +77,37 @@ uint8_t* Allocation::states_at(uintptr_t address) const {
 
 bool is_device_address(uintptr_t address) { return arena && address - arena < kArenaBytes; }
 
-Allocation& reserve(size_t bytes, int device) {
+// Gaps are shared out between neighbours, so that an underrun names the right allocation.
+Allocation* nearest_allocation(uintptr_t address) {
+  if (!is_device_address(address)) return nullptr;
+  const auto after = std::upper_bound(
+      allocations.begin(), allocations.end(), address + kGapBytes / 2,
+      [](uintptr_t limit, const Allocation& each) { return limit < each.span.begin; });
+  return after == allocations.begin() ? nullptr : &*(after - 1);
+}
+
+bool is_host_address(const void* pointer) {
+  const Allocation* allocation = nearest_allocation(reinterpret_cast<uintptr_t>(pointer));
+  return !allocation || allocation->is_host_visible();
+}
+
+Allocation& reserve(size_t bytes, int device, Memory kind) {
   if (!arena) map_arena();
-  require(is_device_address(next_page + bytes + kGapBytes), CUDA_ERROR_OUT_OF_MEMORY,
-          "the simulator has used up its address space");
+  require(bytes < kArenaBytes && is_device_address(next_page + bytes + kGapBytes),
+          CUDA_ERROR_OUT_OF_MEMORY, "the simulator has used up its address space");
   // Exactly the alignment that the driver promises, and no more.
   const uintptr_t begin = next_page + kAlignment;
   Allocation& allocation = allocations.emplace_back();
   allocation.span = {begin, begin + bytes};
   allocation.device = device;
+  allocation.kind = kind;
   next_page = pages_of(allocation).end + kGapBytes;
+  if (allocation.is_host_visible()) {
+    protect(allocation, PROT_READ | PROT_WRITE);
+    allocation.is_open = true;
+    std::memset(reinterpret_cast<void*>(begin), 0xff, bytes);
+    std::memset(allocation.states_at(begin), kWritten, bytes);
+  }
   return allocation;
 }
 
@@ -137,7 +150,7 @@ Allocation& open(Span span, const Work& work, Reach reach) {
   if (!is_created_before(*allocation, work)) {
     bad_access("missing stream wait, use not ordered after the allocation", span, *allocation);
   }
-  if (reach == Reach::kOwnDevice && allocation->device != work.device) {
+  if (reach == Reach::kOwnDevice && !allocation->is_at_home_on(work.device)) {
     bad_access("another device's memory", span, *allocation);
   }
   if (!allocation->is_open) {

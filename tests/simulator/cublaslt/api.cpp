@@ -41,8 +41,9 @@ cublasStatus_t call(const char* name, Body body) {
     body();
   } catch (const Refusal& refusal) {
     record(name, refusal);
-    const bool is_from_driver = refusal.status == CUDA_ERROR_INVALID_CONTEXT;
-    return is_from_driver ? CUBLAS_STATUS_NOT_INITIALIZED : cublasStatus_t(refusal.status);
+    if (refusal.status == CUDA_ERROR_INVALID_CONTEXT) return CUBLAS_STATUS_NOT_INITIALIZED;
+    const bool is_from_capture = refusal.status >= CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+    return is_from_capture ? CUBLAS_STATUS_EXECUTION_FAILED : cublasStatus_t(refusal.status);
   } catch (const Fault& fault) {
     record(Fault{fault.status, fault.message + "\n  in " + name});
     return CUBLAS_STATUS_INVALID_VALUE;
@@ -132,8 +133,7 @@ void check_pointers(const Problem& problem, const Operands& operands, const Algo
 }
 
 float host_scalar(const void* pointer) {
-  require_argument(pointer && !is_device_address(reinterpret_cast<uintptr_t>(pointer)),
-                   "alpha and beta must be host pointers");
+  require_argument(pointer && is_host_address(pointer), "alpha and beta must be host pointers");
   return *static_cast<const float*>(pointer);
 }
 
@@ -148,6 +148,7 @@ const char* cublasLtGetStatusName(cublasStatus_t status) {
     case CUBLAS_STATUS_SUCCESS: return "CUBLAS_STATUS_SUCCESS";
     case CUBLAS_STATUS_NOT_INITIALIZED: return "CUBLAS_STATUS_NOT_INITIALIZED";
     case CUBLAS_STATUS_INVALID_VALUE: return "CUBLAS_STATUS_INVALID_VALUE";
+    case CUBLAS_STATUS_EXECUTION_FAILED: return "CUBLAS_STATUS_EXECUTION_FAILED";
     case CUBLAS_STATUS_NOT_SUPPORTED: return "CUBLAS_STATUS_NOT_SUPPORTED";
     default: return "<unknown>";
   }
@@ -156,7 +157,10 @@ const char* cublasLtGetStatusName(cublasStatus_t status) {
 const char* cublasLtGetStatusString(cublasStatus_t status) { return cublasLtGetStatusName(status); }
 
 cublasStatus_t cublasLtCreate(cublasLtHandle_t* library) {
-  return call(__func__, [&] { *library = libraries.add(&current_device()); });
+  return call(__func__, [&] {
+    check_unsafe_call();  // It may allocate.
+    *library = libraries.add(&current_device());
+  });
 }
 
 cublasStatus_t cublasLtDestroy(cublasLtHandle_t library) {
@@ -297,9 +301,9 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t library, cublasLtMatmulDesc_t ope
                             address(c),         address(d),        used};
     check_pointers(problem, operands, algorithm);
 
-    ++controls.matmuls;
-    stream.submit("cublasLtMatmul", [problem, operands](const Work& work) {
+    const auto run = [problem, operands](const Work& work) {
       if (!first_fault) multiply(problem, operands, work);
-    });
+    };
+    stream.submit("cublasLtMatmul", run, [] { ++controls.matmuls; });
   });
 }

@@ -30,10 +30,23 @@ int device_attribute(CUdevice_attribute attribute) {
     case CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE: return 1'000'000;
     case CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH: return 64;
     case CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING:
+    case CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY:
+    case CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY:
+    case CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS:
     case CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED: return 1;
     default:
       throw Refusal{CUDA_ERROR_INVALID_VALUE, format("attribute %d is not modelled", attribute)};
   }
+}
+
+Device& named_or_current(CUcontext context) {
+  return context ? device_of(context) : current_device();
+}
+
+CUresult synchronize(const Device& device) {
+  check_context_wide_call(device);
+  check_unsafe_call();
+  return host_wait(device.all_work);
 }
 
 }  // namespace
@@ -96,6 +109,10 @@ CUresult cuCtxGetDevice(CUdevice* device) {
   return call(__func__, [&] { *device = current_device().ordinal; });
 }
 
+CUresult cuCtxGetDevice_v2(CUdevice* device, CUcontext context) {
+  return call(__func__, [&] { *device = named_or_current(context).ordinal; });
+}
+
 CUresult cuCtxSetCurrent(CUcontext context) {
   return call(__func__, [&] {
     Device* device = context ? &device_of(context) : nullptr;
@@ -117,11 +134,9 @@ CUresult cuCtxPopCurrent(CUcontext* context) {
 }
 
 CUresult cuCtxSynchronize() {
-  return call(__func__, [&] { return host_wait(current_device().all_work); });
+  return call(__func__, [&] { return synchronize(current_device()); });
 }
 
 CUresult cuCtxSynchronize_v2(CUcontext context) {
-  return call(__func__, [&] {
-    return host_wait((context ? device_of(context) : current_device()).all_work);
-  });
+  return call(__func__, [&] { return synchronize(named_or_current(context)); });
 }

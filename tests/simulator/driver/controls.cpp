@@ -27,6 +27,7 @@ const char* simulator_last_refusal() {
 
 struct Counts {
   uint64_t allocations, bytes, handles, streams, host_waits, launches, matmuls;
+  uint64_t kernel_launches, graph_launches;
 };
 
 void simulator_count(Counts* counts) {
@@ -35,11 +36,14 @@ void simulator_count(Counts* counts) {
   for (const Device& device : devices()) bytes += device.used_bytes;
   *counts = {.allocations = live_allocation_count(),
              .bytes = bytes,
-             .handles = live_event_count() + controls.live_cublas_objects,
+             .handles = live_event_count() + live_graph_count() + live_pinned_count() +
+                        controls.live_cublas_objects,
              .streams = streams.size(),
              .host_waits = controls.host_waits,
              .launches = controls.launches,
-             .matmuls = controls.matmuls};
+             .matmuls = controls.matmuls,
+             .kernel_launches = controls.kernel_launches,
+             .graph_launches = controls.graph_launches};
 }
 
 // Leaves each device `bytes` of free memory; a negative number lifts the limit.

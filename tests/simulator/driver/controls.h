@@ -6,6 +6,8 @@
 namespace sim {
 
 size_t live_allocation_count();
+size_t live_pinned_count();
 size_t live_event_count();
+size_t live_graph_count();
 
 }  // namespace sim

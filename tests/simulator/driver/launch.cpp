@@ -96,9 +96,10 @@ CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y, uns
     check_geometry(function, grid, block);
     const Program& program = *function.program;
     Launch launch{program, grid, block, shared_bytes, copy_parameters(*program.entry, parameters)};
-    ++controls.launches;
-    stream.submit("kernel " + program.name, [launch = std::move(launch)](const Work& work) {
+    auto run = [launch = std::move(launch)](const Work& work) {
       if (!first_fault) run_grid(launch, work);
-    });
+    };
+    stream.submit("kernel " + program.name, std::move(run), [] { ++controls.launches; });
+    ++controls.kernel_launches;
   });
 }
