@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-CUDA = 2
-READ_ONLY = 1
+CPU, CUDA, PINNED, MANAGED = 1, 2, 3, 13
+READ_ONLY, IS_COPIED = 1, 2
 
 _KIND_CODES = {"i": 0, "u": 1, "f": 2, "c": 5, "b": 6}
 _ML_DTYPE_CODES = {"bfloat16": 4, "float8_e4m3fn": 10, "float8_e5m2": 12}
@@ -48,10 +48,15 @@ def _python_api(name: str, result: Any, *arguments: Any) -> Any:
 _get_name = _python_api("PyCapsule_GetName", ctypes.c_char_p)
 _set_name = _python_api("PyCapsule_SetName", ctypes.c_int, ctypes.c_char_p)
 _get_pointer = _python_api("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.c_char_p)
+_is_valid = _python_api("PyCapsule_IsValid", ctypes.c_int, ctypes.c_char_p)
 _Deleter = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)
 
 # A capsule borrows its name, so these must outlive it.
 _USED_NAMES = {_Legacy: b"used_dltensor", _Versioned: b"used_dltensor_versioned"}
+
+
+def is_unused_capsule(candidate: object) -> bool:
+    return any(_is_valid(candidate, name) for name in (b"dltensor", b"dltensor_versioned"))
 
 
 def _contents(capsule: object) -> _Legacy | _Versioned:
@@ -86,11 +91,14 @@ class _Carrier(np.ndarray):
     keep: object
 
 
-def make_capsule(tensor: Descriptor, owner: object, *, versioned: bool) -> object:
+def make_capsule(tensor: Descriptor, owner: object, *, versioned: bool, flags: int = 0) -> object:
     carrier = _Carrier((), np.uint8)
     carrier.keep = (tensor, owner)
     capsule = carrier.__dlpack__(max_version=(1, 0) if versioned else None)
-    _contents(capsule).tensor = tensor
+    managed = _contents(capsule)
+    managed.tensor = tensor
+    if isinstance(managed, _Versioned):
+        managed.flags = flags
     return capsule
 
 
