@@ -10,7 +10,7 @@ from cuda.bindings import driver
 from nvmath.bindings import cublasLt as lt
 
 from tests import simulator
-from tests.simulator import arrays
+from tests.simulator import arrays, testing
 
 pytestmark = pytest.mark.sim
 
@@ -244,3 +244,17 @@ def test_two_streams_may_not_share_a_workspace(product):
     product.stream, product.pointers["d"] = other.stream, other.pointer
     product.run()
     assert "of a 65536-byte allocation" in simulator.take_fault()
+
+
+def test_a_graph_keeps_the_scalars_and_the_descriptor_of_the_moment(make_product):
+    a, b = operands(np.float32)
+    product = make_product(a, b)
+    product.plan()
+    matmuls = simulator.matmuls()
+    with testing.replayed(product.stream):
+        product.run(alpha=2.0)
+        product.describe(Describe.EPILOGUE, ctypes.c_uint32(lt.Epilogue.RELU))
+        assert simulator.matmuls() == matmuls
+    assert simulator.matmuls() == matmuls + 1
+    expected = 2 * a.astype(np.float64) @ b
+    np.testing.assert_allclose(product.arrays["d"].get().mT, expected, rtol=1e-5, atol=1e-4)

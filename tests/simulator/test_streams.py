@@ -10,27 +10,11 @@ from tests import simulator
 from tests.simulator import arrays
 from tests.simulator.arrays import DriverError, checked
 
-pytestmark = pytest.mark.sim
+pytestmark = [pytest.mark.sim, pytest.mark.usefixtures("context")]
 
 NOT_READY = driver.CUresult.CUDA_ERROR_NOT_READY
 SUCCESS = driver.CUresult.CUDA_SUCCESS
 LEGACY, PER_THREAD = 1, 2
-
-
-@pytest.fixture(autouse=True)
-def context():
-    checked(driver.cuCtxPushCurrent(arrays.primary_context(0)))
-    yield arrays.primary_context(0)
-    checked(driver.cuCtxPopCurrent())
-
-
-@pytest.fixture
-def zeros():
-    """Sixteen bytes that any stream may use."""
-    result = arrays.array(np.zeros(16, np.uint8))
-    result.stream.synchronize()
-    yield result
-    checked(driver.cuCtxSynchronize())
 
 
 def fill(array, value, stream):
@@ -118,12 +102,13 @@ def test_upload_reads_the_host_at_once_and_download_writes_it_late(zeros):
     host = np.full(16, 5, np.uint8)
     zeros.stream.submit(driver.cuMemcpyHtoDAsync, zeros.pointer, host.ctypes.data, 16)
     host[:] = 0
+    waits = simulator.host_waits()
     zeros.stream.submit(driver.cuMemcpyDtoHAsync, host.ctypes.data, zeros.pointer, 16)
     assert not host.any()
-    waits = simulator.host_waits()
+    assert simulator.host_waits() == waits + 1  # A real driver may block here.
     zeros.stream.synchronize()
     assert (host == 5).all()
-    assert simulator.host_waits() == waits + 1
+    assert simulator.host_waits() == waits + 2
 
 
 @pytest.mark.parametrize(("first", "kind"), [("user", "early free"), ("owner", "use after free")])
@@ -230,3 +215,47 @@ def test_pool_counts_its_memory_and_obeys_the_limit():
     checked(driver.cuMemFreeAsync(address, 0))
     checked(driver.cuMemPoolTrimTo(pool, 0))
     assert (simulator.live_allocations(), simulator.live_bytes()) == (count, nbytes)
+
+
+def test_a_stream_knows_its_context_and_its_flags(context):
+    far, blocking = arrays.Stream(device=1), arrays.Stream(blocking=True)
+    assert int(checked(driver.cuStreamGetCtx(far.handle))) == int(arrays.primary_context(1))
+    assert int(checked(driver.cuStreamGetCtx(LEGACY))) == int(context)
+    assert int(checked(driver.cuStreamGetDevice(far.handle))) == 1
+    assert int(checked(driver.cuCtxGetDevice())) == 0
+    assert [checked(driver.cuStreamGetFlags(x.handle)) for x in (far, blocking)] == [1, 0]
+
+
+def test_elapsed_time_needs_two_recorded_events_with_timing():
+    untimed = driver.CUevent_flags.CU_EVENT_DISABLE_TIMING
+    events = timed, plain, _ = [checked(driver.cuEventCreate(x)) for x in (0, untimed, 0)]
+    for event in (timed, plain):
+        checked(driver.cuEventRecord(event, 0))
+    checked(driver.cuCtxSynchronize())
+    statuses = [driver.cuEventElapsedTime(timed, event)[0].name for event in events]
+    assert statuses == ["CUDA_SUCCESS", *["CUDA_ERROR_INVALID_HANDLE"] * 2]
+    for event in events:
+        checked(driver.cuEventDestroy(event))
+
+
+def test_eight_threads_allocate_copy_hand_over_and_poll_at_once():
+    def relay(number):
+        first, second = arrays.Stream(number % 2), arrays.Stream()
+        pinned = arrays.empty((64,), np.int32, second, memory="pinned")
+        seen = []
+        for step in range(20):
+            source = arrays.array(np.full(64, 100 * number + step, np.int32), first)
+            first.precede(second.handle)
+            second.submit(driver.cuMemcpyDtoHAsync, pinned.pointer, source.pointer, 256)
+            second.precede(first.handle)
+            del source
+            while driver.cuStreamQuery(second.handle)[0] == NOT_READY:
+                pass
+            seen.extend(set(pinned.host_view().tolist()))
+        return seen
+
+    before = simulator.live_allocations(), simulator.live_handles()
+    with ThreadPoolExecutor(8) as pool:
+        results = list(pool.map(relay, range(8)))
+    assert results == [[100 * number + step for step in range(20)] for number in range(8)]
+    assert (simulator.live_allocations(), simulator.live_handles()) == before

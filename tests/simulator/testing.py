@@ -1,10 +1,12 @@
 """Compiles and launches the small kernels with which the simulator itself is tested."""
 
+import contextlib
 import functools
 import hashlib
 import json
 import os
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -63,6 +65,21 @@ def load(name: str) -> driver.CUfunction:
     return checked(driver.cuModuleGetFunction(module, name.encode()))
 
 
+@contextlib.contextmanager
+def replayed(stream: Stream) -> Iterator[None]:
+    """Captures the block's work on `stream`, then launches it once as a graph."""
+    mode = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_GLOBAL
+    checked(driver.cuStreamBeginCapture(stream.handle, mode))
+    try:
+        yield
+    finally:
+        graph = stream.submit(driver.cuStreamEndCapture)
+    executable = checked(driver.cuGraphInstantiate(graph, 0))
+    checked(driver.cuGraphDestroy(graph))
+    stream.submit(driver.cuGraphLaunch, executable)
+    checked(driver.cuGraphExecDestroy(executable))
+
+
 def launch(
     kernel: str | driver.CUfunction,
     stream: Stream,
@@ -80,6 +97,12 @@ def launch(
             function, *grid, *block, shared, stream.handle, addresses.ctypes.data, 0
         )
     )
+
+
+def add_one(array: Array, stream: Stream) -> None:
+    """Launches a kernel that adds 1 to each of 32 floats."""
+    arguments = np.array((array.pointer, array.pointer, 1), "u8,u8,i8")
+    launch("strided", stream, arguments[()])
 
 
 def _parameter(argument: Array | np.generic | int) -> np.ndarray:

@@ -1,0 +1,24 @@
+"""Fixtures for the tests that call the driver directly."""
+
+import numpy as np
+import pytest
+from cuda.bindings import driver
+
+from tests.simulator.arrays import array, checked, primary_context
+
+
+@pytest.fixture
+def context():
+    """Makes device 0's context current."""
+    checked(driver.cuCtxPushCurrent(primary_context(0)))
+    yield primary_context(0)
+    checked(driver.cuCtxPopCurrent())
+
+
+@pytest.fixture
+def zeros(context):
+    """Sixteen bytes that any stream may use."""
+    result = array(np.zeros(16, np.uint8))
+    result.stream.synchronize()
+    yield result
+    checked(driver.cuCtxSynchronize())
