@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
+import functools
+import hashlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
+from . import dtype as dtypes
+from .dtype import DType
+
 Code = TypeVar("Code")
+_LONGEST_TEXT = 400
 
 
 class Formula:
     """A function applied to other formulas, a constant, or a kernel's operand.
 
-    Each backend implements the functions under the names used here.
+    Each backend implements the functions under the names used here. All values have the kernel's
+    compute type, except *conditions*: the results of comparisons, which `&`, `|`, `^` and `~`
+    combine and only `where` consumes.
     """
 
     __slots__ = ("arguments", "function", "literal", "text")
@@ -20,10 +28,11 @@ class Formula:
     def __init__(self, function: str, *arguments: Formula | float, literal: float = 0) -> None:
         self.function = function
         self.literal = literal
-        self.arguments = tuple(
-            a if isinstance(a, Formula) else Formula("constant", literal=a) for a in arguments
-        )
-        self.text: str = f"{function}({', '.join(a.text for a in self.arguments) or literal})"
+        self.arguments = tuple([as_formula(argument) for argument in arguments])
+        inner = ", ".join([argument.text for argument in self.arguments]) or str(literal)
+        if len(inner) > _LONGEST_TEXT:  # Or each reuse of a part would double the text.
+            inner = hashlib.blake2b(inner.encode(), digest_size=20).hexdigest()
+        self.text: str = f"{function}({inner})"
 
     def evaluate(
         self,
@@ -44,6 +53,10 @@ class Formula:
             return done[node.text]
 
         return visit(self)
+
+    def of(self, replacements: Sequence[Formula]) -> Formula:
+        """This formula with operand i replaced by `replacements[i]`."""
+        return self.evaluate(replacements.__getitem__, as_formula, Formula)
 
     def __repr__(self) -> str:
         return self.text
@@ -75,8 +88,41 @@ class Formula:
     def __gt__(self, other: Formula | float) -> Formula:
         return Formula("less", other, self)
 
+    def __le__(self, other: Formula | float) -> Formula:
+        return Formula("less_equal", self, other)
+
+    def __ge__(self, other: Formula | float) -> Formula:
+        return Formula("less_equal", other, self)
+
+    def __rsub__(self, other: float) -> Formula:
+        return Formula("subtract", other, self)
+
+    def __rtruediv__(self, other: float) -> Formula:
+        return Formula("divide", other, self)
+
+    def __and__(self, other: Formula | int) -> Formula:
+        return Formula("bits_and", self, other)
+
+    def __or__(self, other: Formula | int) -> Formula:
+        return Formula("bits_or", self, other)
+
+    def __xor__(self, other: Formula | int) -> Formula:
+        return Formula("bits_xor", self, other)
+
+    def __invert__(self) -> Formula:
+        return Formula("bits_not", self)
+
     __radd__ = __add__
     __rmul__ = __mul__
+
+
+def as_formula(value: Formula | float) -> Formula:
+    if isinstance(value, Formula):
+        return value
+    if math.isfinite(value):
+        return Formula("constant", literal=value)
+    # C++ has no literal for these.
+    return Formula("divide", 0 if math.isnan(value) else math.copysign(1, value), 0)
 
 
 def operands(count: int) -> tuple[Formula, ...]:
@@ -84,18 +130,55 @@ def operands(count: int) -> tuple[Formula, ...]:
     return tuple(Formula("operand", literal=index) for index in range(count))
 
 
-def _function(name: str) -> Callable[[Formula], Formula]:
-    return lambda x: Formula(name, x)
-
-
-exp, expm1, log, log1p, tanh, erfc, sin, cos = map(
-    _function, ["exp", "expm1", "log", "log1p", "tanh", "erfc", "sin", "cos"]
-)
 (IDENTITY,) = operands(1)
+
+
+def _functions(names: str) -> list[Callable[..., Formula]]:
+    return [functools.partial(Formula, name) for name in names.split()]
+
+
+# On floats, as in C.
+sqrt, hypot, copysign = _functions("sqrt hypot copysign")
+floor, ceil, trunc, rint = _functions("floor ceil trunc rint")
+exp, exp2, expm1 = _functions("exp exp2 expm1")
+log, log2, log10, log1p = _functions("log log2 log10 log1p")
+sin, cos, tan, asin, acos, atan, atan2 = _functions("sin cos tan asin acos atan atan2")
+sinh, cosh, tanh, asinh, acosh, atanh = _functions("sinh cosh tanh asinh acosh atanh")
+erf, erfc, erfinv = _functions("erf erfc erfinv")
+# The two results of frexp. The exponent of an infinity or NaN is 0.
+mantissa, exponent = _functions("mantissa exponent")
+# On floats and integers. For integers, `fmod` by 0 is 0 and a negative power is truncated.
+absolute, equal, fmod, power = _functions("absolute equal fmod power")
+# On integers. `quotient` truncates, and by 0 is 0. A negative or large shift moves all bits out.
+quotient, shift_left, shift_right = _functions("quotient shift_left shift_right")
 
 
 def where(condition: Formula, if_true: Formula | float, if_false: Formula | float) -> Formula:
     return Formula("where", condition, if_true, if_false)
+
+
+def is_nan(x: Formula) -> Formula:
+    return ~equal(x, x)
+
+
+def is_infinite(x: Formula) -> Formula:
+    return equal(absolute(x), math.inf)
+
+
+def is_finite(x: Formula) -> Formula:
+    return absolute(x) < math.inf
+
+
+def narrowed(x: Formula, dtype: DType) -> Formula:
+    """x, which has the compute type of `dtype`, as it would be after a trip through `dtype`."""
+    if dtype is dtypes.compute_type(dtype):
+        return x
+    if dtype.is_floating_point:
+        return Formula(f"round_to_{dtype}", x)
+    if dtype is dtypes.bool_:
+        return where(equal(x, 0), 0, 1)
+    low, high = dtypes.integer_range(dtype)
+    return ((x - low) & (high - low)) + low if low else x & high
 
 
 # A comparison with NaN is false, so these two let NaN through.
@@ -112,6 +195,11 @@ def over_sigmoid_denominator(value: Formula | float, x: Formula) -> Formula:
     return Formula("divide", value, 1 + exp(-x))
 
 
+def log1p_exp(x: Formula) -> Formula:
+    """log(1 + e^x), which does not overflow."""
+    return at_least(x, 0) + log1p(exp(-absolute(x)))
+
+
 def _relu6(x: Formula) -> Formula:
     return at_most(at_least(x, 0), 6)
 
@@ -122,6 +210,13 @@ def _elu(x: Formula, alpha: float = 1) -> Formula:
 
 def _softplus(x: Formula) -> Formula:
     return where(x > 20, x, log1p(exp(x)))
+
+
+def _mish(x: Formula) -> Formula:
+    # With n = (1 + e^x)^2 - 1, tanh(log(1 + e^x)) is n / (n + 2).
+    grown = exp(at_most(x, 20))
+    n = grown * (grown + 2)
+    return x * (n / (n + 2))
 
 
 def _gelu_tanh(x: Formula) -> Formula:
@@ -146,9 +241,9 @@ ACTIVATIONS: dict[str, Callable[[Formula], Formula]] = {
     "swish": lambda x: over_sigmoid_denominator(x, x),
     "sigmoid": lambda x: over_sigmoid_denominator(1, x),
     "tanh": tanh,
-    "mish": lambda x: x * tanh(_softplus(x)),
+    "mish": _mish,
     "softplus": _softplus,
-    "softsign": lambda x: x / (1 + where(x < 0, -x, x)),
+    "softsign": lambda x: x / (1 + absolute(x)),
     "hardsigmoid": lambda x: _relu6(x + 3) / 6,
     "hardswish": lambda x: x * _relu6(x + 3) / 6,
 }

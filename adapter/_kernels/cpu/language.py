@@ -104,6 +104,14 @@ class Reg:
     def __or__(self, other: Operand) -> Reg:
         return self._binary(other, "", "or_")
 
+    def __xor__(self, other: Operand) -> Reg:
+        return self._binary(other, "", "xor")
+
+    def __abs__(self) -> Reg:
+        if self.is_float:
+            return intrinsic("fabs", self)
+        return self if self.unsigned else select(self < 0, -self, self)
+
     def __lshift__(self, other: Operand) -> Reg:
         return self._binary(other, "", "shl")
 
@@ -337,3 +345,44 @@ def loop(start: Operand, stop: Operand, step: Operand = 1) -> Iterator[Reg]:
         current = index.value
         yield current
         index.value = current + step
+
+
+def any_lane(condition: Reg) -> Reg:
+    return ~Reg(builder().bitcast(condition.ir, ir.IntType(condition.lanes))).equals(0)
+
+
+def select_rarely(condition: Reg, if_true: Callable[[], Reg], if_false: Reg) -> Reg:
+    """As `select`, but `if_true` runs only when some lane needs it."""
+    result = Variable(if_false)
+    with when(any_lane(condition)):
+        result.value = select(condition, if_true(), if_false)
+    return result.value
+
+
+def call_per_lane(symbol: str, *arguments: Reg) -> Reg:
+    """Call a C function of floats on each lane of vectors."""
+    element, lanes = arguments[0].element, arguments[0].lanes
+    size = 4 if element == F32 else 8
+    slots = [stack_bytes(size * lanes) for _ in arguments]
+    for slot, argument in zip(slots, arguments, strict=True):
+        store(slot, argument)
+    for offset in loop(0, size * lanes, size):
+        scalars = [load(slot + offset, element) for slot in slots]
+        store(slots[0] + offset, call(symbol, element, *scalars))
+    return load(slots[0], element, lanes)
+
+
+def polynomial(coefficients: Sequence[float], x: Reg) -> Reg:
+    """The coefficients come lowest power first."""
+    result = constant(coefficients[-1], x.element, x.lanes)
+    for coefficient in reversed(coefficients[:-1]):
+        result = fma(result, x, coefficient)
+    return result
+
+
+def copysign(magnitude: Operand, sign: Reg) -> Reg:
+    return intrinsic("copysign", magnitude, sign)
+
+
+def sqrt(x: Reg) -> Reg:
+    return intrinsic("sqrt", x)

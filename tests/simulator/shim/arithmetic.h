@@ -23,6 +23,25 @@ extern "C" float fmaf(float, float, float) noexcept;
 extern "C" double fma(double, double, double) noexcept;
 inline float fma(float x, float y, float z) { return fmaf(x, y, z); }
 
+extern "C" float frexpf(float, int*) noexcept;
+extern "C" double frexp(double, int*) noexcept;
+
+// The host's libm has none. Bisects the bits of a double, which are in the order of its values.
+inline double erfinv(double x) {
+  const double target = fabs(x);
+  if (!(target < 1)) return target == 1 ? x * __builtin_inf() : __builtin_nan("");
+  if (target == 0) return x;
+  long long low = 0, high = __builtin_bit_cast(long long, 6.0);
+  while (high - low > 1) {
+    const long long middle = low + (high - low) / 2;
+    const double guess = __builtin_bit_cast(double, middle);
+    if (target < 0.5 ? erf(guess) < target : erfc(guess) > 1 - target) low = middle;
+    else high = middle;
+  }
+  return copysign(__builtin_bit_cast(double, high), x);
+}
+inline float erfinvf(float x) { return erfinv(double{x}); }
+
 inline float rsqrtf(float x) { return 1 / sqrt(double{x}); }
 inline float rsqrt(float x) { return rsqrtf(x); }
 inline double rsqrt(double x) { return 1 / sqrt(x); }
