@@ -21,7 +21,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 @pytest.mark.parametrize("module", [ad, ad.ops])
 def test_only_listed_names_are_public(module):
-    assert sorted(name for name in vars(module) if name[0] != "_") == sorted(module.__all__)
+    assert sorted(name for name in dir(module) if name[0] != "_") == sorted(module.__all__)
 
 
 def test_the_import_loads_numpy_and_nothing_else():
@@ -55,4 +55,6 @@ def test_the_docs_examples_run_and_their_links_exist(page):
 
 def test_the_docs_name_every_op():
     page = (ROOT / "docs/ops.md").read_text()
-    assert [name for name in ad.ops.__all__ if f"`{name}`" not in page] == []
+    named = set(re.findall(r"`(\w+)`", page))
+    named |= {f"{name}_" for name in re.findall(r"`(\w+)`(?!†)", page)}
+    assert [name for name in ad.ops.__all__ if name not in named] == []

@@ -151,6 +151,8 @@ mantissa, exponent = _functions("mantissa exponent")
 absolute, equal, fmod, power = _functions("absolute equal fmod power")
 # On integers. `quotient` truncates, and by 0 is 0. A negative or large shift moves all bits out.
 quotient, shift_left, shift_right = _functions("quotient shift_left shift_right")
+# For complex operands only. `complex_formula.py` rewrites these, and no backend sees them.
+real, imag, from_parts = _functions("real imag complex")
 
 
 def where(condition: Formula, if_true: Formula | float, if_false: Formula | float) -> Formula:

@@ -12,9 +12,27 @@ from .fake import FakeTensor
 from .tensor import Tensor, TensorLike
 
 class TensorMethods:
+    def abs(self, *, out: TensorLike | None = None) -> Tensor:
+        """|x|, which is real for a complex x."""
+
+    def abs_(self) -> Tensor:
+        """`abs` in place: the result is written into x, which is returned."""
+
+    def acos(self, *, out: TensorLike | None = None) -> Tensor:
+        """The inverse cosine."""
+
+    def acos_(self) -> Tensor:
+        """`acos` in place: the result is written into x, which is returned."""
+
+    def acosh(self, *, out: TensorLike | None = None) -> Tensor:
+        """The inverse hyperbolic cosine."""
+
+    def acosh_(self) -> Tensor:
+        """`acosh` in place: the result is written into x, which is returned."""
+
     def add(
         self,
-        other: TensorLike | float,
+        other: TensorLike | complex,
         alpha: float = 1.0,
         *,
         activation: str | None = "identity",
@@ -23,7 +41,11 @@ class TensorMethods:
         """activation(x + alpha * other)."""
 
     def add_(
-        self, other: TensorLike | float, alpha: float = 1.0, *, activation: str | None = "identity"
+        self,
+        other: TensorLike | complex,
+        alpha: float = 1.0,
+        *,
+        activation: str | None = "identity",
     ) -> Tensor:
         """`add` in place: the result is written into x, which is returned."""
 
@@ -54,10 +76,121 @@ class TensorMethods:
     ) -> Tensor:
         """The index of the largest value over `dims` (or `dim`); all axes if none are given."""
 
+    def asin(self, *, out: TensorLike | None = None) -> Tensor:
+        """The inverse sine."""
+
+    def asin_(self) -> Tensor:
+        """`asin` in place: the result is written into x, which is returned."""
+
+    def asinh(self, *, out: TensorLike | None = None) -> Tensor:
+        """The inverse hyperbolic sine."""
+
+    def asinh_(self) -> Tensor:
+        """`asinh` in place: the result is written into x, which is returned."""
+
+    def atan(self, *, out: TensorLike | None = None) -> Tensor:
+        """The inverse tangent."""
+
+    def atan_(self) -> Tensor:
+        """`atan` in place: the result is written into x, which is returned."""
+
+    def atan2(self, other: TensorLike | complex, *, out: TensorLike | None = None) -> Tensor:
+        """The angle of the point (other, x), from -pi to pi."""
+
+    def atan2_(self, other: TensorLike | complex) -> Tensor:
+        """`atan2` in place: the result is written into x, which is returned."""
+
+    def atanh(self, *, out: TensorLike | None = None) -> Tensor:
+        """The inverse hyperbolic tangent."""
+
+    def atanh_(self) -> Tensor:
+        """`atanh` in place: the result is written into x, which is returned."""
+
+    def bitwise_and(self, other: TensorLike | complex, *, out: TensorLike | None = None) -> Tensor:
+        """x & other, on integers or bools."""
+
+    def bitwise_and_(self, other: TensorLike | complex) -> Tensor:
+        """`bitwise_and` in place: the result is written into x, which is returned."""
+
+    def bitwise_left_shift(
+        self, other: TensorLike | complex, *, out: TensorLike | None = None
+    ) -> Tensor:
+        """x << other. A count that is negative, or at least the dtype's width, gives 0."""
+
+    def bitwise_left_shift_(self, other: TensorLike | complex) -> Tensor:
+        """`bitwise_left_shift` in place: the result is written into x, which is returned."""
+
+    def bitwise_not(self, *, out: TensorLike | None = None) -> Tensor:
+        """~x, on integers or bools."""
+
+    def bitwise_not_(self) -> Tensor:
+        """`bitwise_not` in place: the result is written into x, which is returned."""
+
+    def bitwise_or(self, other: TensorLike | complex, *, out: TensorLike | None = None) -> Tensor:
+        """x | other, on integers or bools."""
+
+    def bitwise_or_(self, other: TensorLike | complex) -> Tensor:
+        """`bitwise_or` in place: the result is written into x, which is returned."""
+
+    def bitwise_right_shift(
+        self, other: TensorLike | complex, *, out: TensorLike | None = None
+    ) -> Tensor:
+        """x >> other. A count that is negative, or at least the dtype's width, leaves only the sign."""
+
+    def bitwise_right_shift_(self, other: TensorLike | complex) -> Tensor:
+        """`bitwise_right_shift` in place: the result is written into x, which is returned."""
+
+    def bitwise_xor(self, other: TensorLike | complex, *, out: TensorLike | None = None) -> Tensor:
+        """x ^ other, on integers or bools."""
+
+    def bitwise_xor_(self, other: TensorLike | complex) -> Tensor:
+        """`bitwise_xor` in place: the result is written into x, which is returned."""
+
     def cast(
         self, target: DType, force_copy: bool = False, *, out: TensorLike | None = None
     ) -> Tensor:
         """x as the dtype `target`. It shares x's memory if nothing changes, unless `force_copy`."""
+
+    def ceil(self, *, out: TensorLike | None = None) -> Tensor:
+        """The nearest whole number at or above x."""
+
+    def ceil_(self) -> Tensor:
+        """`ceil` in place: the result is written into x, which is returned."""
+
+    def celu(self, alpha: float = 1.0, *, out: TensorLike | None = None) -> Tensor:
+        """x where it is positive, and alpha * expm1(x / alpha) elsewhere."""
+
+    def celu_(self, alpha: float = 1.0) -> Tensor:
+        """`celu` in place: the result is written into x, which is returned."""
+
+    def clamp(
+        self,
+        min: TensorLike | float | None = None,
+        max: TensorLike | float | None = None,
+        *,
+        out: TensorLike | None = None,
+    ) -> Tensor:
+        """minimum(maximum(x, min), max). Either bound may be left out."""
+
+    def clamp_(
+        self, min: TensorLike | float | None = None, max: TensorLike | float | None = None
+    ) -> Tensor:
+        """`clamp` in place: the result is written into x, which is returned."""
+
+    def clamp_max(self, max: TensorLike | complex, *, out: TensorLike | None = None) -> Tensor:
+        """minimum(x, max)."""
+
+    def clamp_max_(self, max: TensorLike | complex) -> Tensor:
+        """`clamp_max` in place: the result is written into x, which is returned."""
+
+    def clamp_min(self, min: TensorLike | complex, *, out: TensorLike | None = None) -> Tensor:
+        """maximum(x, min)."""
+
+    def clamp_min_(self, min: TensorLike | complex) -> Tensor:
+        """`clamp_min` in place: the result is written into x, which is returned."""
+
+    def conj(self, *, out: TensorLike | None = None) -> Tensor:
+        """The complex conjugate, in new memory. For a real x, it is a view of x."""
 
     def contiguous(self, force_copy: bool = False) -> Tensor:
         """x in row-major order. It shares x's memory if that is so already, unless `force_copy`."""
@@ -65,8 +198,97 @@ class TensorMethods:
     def copy_(self, src: TensorLike, *, target: Device | str | None = None) -> Tensor:
         """Overwrite x with `src`, broadcast and converted as by `cast`, and return x."""
 
+    def copysign(self, other: TensorLike | complex, *, out: TensorLike | None = None) -> Tensor:
+        """|x| with the sign of `other`."""
+
+    def copysign_(self, other: TensorLike | complex) -> Tensor:
+        """`copysign` in place: the result is written into x, which is returned."""
+
+    def cos(self, *, out: TensorLike | None = None) -> Tensor:
+        """The cosine."""
+
+    def cos_(self) -> Tensor:
+        """`cos` in place: the result is written into x, which is returned."""
+
+    def cosh(self, *, out: TensorLike | None = None) -> Tensor:
+        """The hyperbolic cosine."""
+
+    def cosh_(self) -> Tensor:
+        """`cosh` in place: the result is written into x, which is returned."""
+
+    def deg2rad(self, *, out: TensorLike | None = None) -> Tensor:
+        """Degrees as radians."""
+
+    def deg2rad_(self) -> Tensor:
+        """`deg2rad` in place: the result is written into x, which is returned."""
+
+    def div(
+        self,
+        other: TensorLike | complex,
+        rounding_mode: str | None = "none",
+        *,
+        activation: str | None = "identity",
+        out: TensorLike | None = None,
+    ) -> Tensor:
+        """activation(x / other)."""
+
+    def div_(
+        self,
+        other: TensorLike | complex,
+        rounding_mode: str | None = "none",
+        *,
+        activation: str | None = "identity",
+    ) -> Tensor:
+        """`div` in place: the result is written into x, which is returned."""
+
+    def elu(
+        self,
+        alpha: float = 1.0,
+        scale: float = 1.0,
+        input_scale: float = 1.0,
+        *,
+        out: TensorLike | None = None,
+    ) -> Tensor:
+        """scale * x where x is positive, and scale * alpha * expm1(input_scale * x) elsewhere."""
+
+    def elu_(self, alpha: float = 1.0, scale: float = 1.0, input_scale: float = 1.0) -> Tensor:
+        """`elu` in place: the result is written into x, which is returned."""
+
+    def eq(self, other: TensorLike | complex, *, out: TensorLike | None = None) -> Tensor:
+        """x == other, as bools."""
+
+    def eq_(self, other: TensorLike | complex) -> Tensor:
+        """`eq` in place: the result is written into x, which is returned."""
+
+    def erf(self, *, out: TensorLike | None = None) -> Tensor:
+        """The error function."""
+
+    def erf_(self) -> Tensor:
+        """`erf` in place: the result is written into x, which is returned."""
+
+    def erfc(self, *, out: TensorLike | None = None) -> Tensor:
+        """1 - erf(x), accurate also where that is tiny."""
+
+    def erfc_(self) -> Tensor:
+        """`erfc` in place: the result is written into x, which is returned."""
+
+    def erfinv(self, *, out: TensorLike | None = None) -> Tensor:
+        """The inverse of erf."""
+
+    def erfinv_(self) -> Tensor:
+        """`erfinv` in place: the result is written into x, which is returned."""
+
+    def exp(self, *, out: TensorLike | None = None) -> Tensor:
+        """e^x."""
+
+    def exp_(self) -> Tensor:
+        """`exp` in place: the result is written into x, which is returned."""
+
     def expand(self, *sizes: int | Sequence[int] | None) -> Tensor:
         """A view that repeats axes of length 1 and adds leading ones. -1 or None keeps a size."""
+
+    def fast_gelu(self, *, out: TensorLike | None = None) -> Tensor:
+        """x / 2 * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 x^3)))."""
 
     def fill_(self, value: float, *, device: Device | str | None = None) -> Tensor:
         """Set every element to `value`, which an integer x must be able to hold, and return x."""
@@ -74,8 +296,141 @@ class TensorMethods:
     def flatten(self, start_dim: int = 0, end_dim: int = -1) -> Tensor:
         """Merge the axes from `start_dim` to `end_dim`, both included. It copies only if it must."""
 
+    def floor(self, *, out: TensorLike | None = None) -> Tensor:
+        """The nearest whole number at or below x."""
+
+    def floor_(self) -> Tensor:
+        """`floor` in place: the result is written into x, which is returned."""
+
+    def floor_divide(self, other: TensorLike | complex, *, out: TensorLike | None = None) -> Tensor:
+        """x // other, as in Python."""
+
+    def floor_divide_(self, other: TensorLike | complex) -> Tensor:
+        """`floor_divide` in place: the result is written into x, which is returned."""
+
+    def fmax(self, other: TensorLike | complex, *, out: TensorLike | None = None) -> Tensor:
+        """The larger of x and `other`. A number wins over NaN."""
+
+    def fmin(self, other: TensorLike | complex, *, out: TensorLike | None = None) -> Tensor:
+        """The smaller of x and `other`. A number wins over NaN."""
+
+    def fmod(self, other: TensorLike | complex, *, out: TensorLike | None = None) -> Tensor:
+        """x % other, as in C: it has the sign of x."""
+
+    def fmod_(self, other: TensorLike | complex) -> Tensor:
+        """`fmod` in place: the result is written into x, which is returned."""
+
+    def frac(self, *, out: TensorLike | None = None) -> Tensor:
+        """x - trunc(x)."""
+
+    def frac_(self) -> Tensor:
+        """`frac` in place: the result is written into x, which is returned."""
+
+    def frexp(self) -> tuple[Tensor, Tensor]:
+        """(m, e), where x = m * 2^e and 0.5 <= |m| < 1. e is int32, and 0 for 0, inf and NaN."""
+
+    def ge(self, other: TensorLike | complex, *, out: TensorLike | None = None) -> Tensor:
+        """x >= other, as bools."""
+
+    def ge_(self, other: TensorLike | complex) -> Tensor:
+        """`ge` in place: the result is written into x, which is returned."""
+
+    def geglu(
+        self,
+        approximate: str = "none",
+        *,
+        up: TensorLike | None = None,
+        out: TensorLike | None = None,
+    ) -> Tensor:
+        """gelu(g, approximate) * u."""
+
+    def gelu(self, approximate: str = "none", *, out: TensorLike | None = None) -> Tensor:
+        """x times the normal distribution function at x. With `approximate='tanh'`, `fast_gelu`."""
+
+    def gelu_(self, approximate: str = "none") -> Tensor:
+        """`gelu` in place: the result is written into x, which is returned."""
+
+    def glu(self, dim: int = -1, *, out: TensorLike | None = None) -> Tensor:
+        """The first half of axis `dim` times the sigmoid of the second."""
+
+    def gt(self, other: TensorLike | complex, *, out: TensorLike | None = None) -> Tensor:
+        """x > other, as bools."""
+
+    def gt_(self, other: TensorLike | complex) -> Tensor:
+        """`gt` in place: the result is written into x, which is returned."""
+
+    def hardshrink(self, lambd: float = 0.5, *, out: TensorLike | None = None) -> Tensor:
+        """0 where |x| is at most `lambd`, and x elsewhere."""
+
+    def hardshrink_(self, lambd: float = 0.5) -> Tensor:
+        """`hardshrink` in place: the result is written into x, which is returned."""
+
+    def hardsigmoid(self, *, out: TensorLike | None = None) -> Tensor:
+        """relu6(x + 3) / 6."""
+
+    def hardsigmoid_(self) -> Tensor:
+        """`hardsigmoid` in place: the result is written into x, which is returned."""
+
+    def hardswish(self, *, out: TensorLike | None = None) -> Tensor:
+        """x * hardsigmoid(x)."""
+
+    def hardswish_(self) -> Tensor:
+        """`hardswish` in place: the result is written into x, which is returned."""
+
+    def hardtanh(
+        self, min_val: float = -1.0, max_val: float = 1.0, *, out: TensorLike | None = None
+    ) -> Tensor:
+        """x clamped to [min_val, max_val], in its own dtype."""
+
+    def hardtanh_(self, min_val: float = -1.0, max_val: float = 1.0) -> Tensor:
+        """`hardtanh` in place: the result is written into x, which is returned."""
+
+    def hypot(self, other: TensorLike | complex, *, out: TensorLike | None = None) -> Tensor:
+        """sqrt(x^2 + other^2), without overflow on the way."""
+
+    def hypot_(self, other: TensorLike | complex) -> Tensor:
+        """`hypot` in place: the result is written into x, which is returned."""
+
     def index_copy_(self, dim: int, indices: TensorLike, src: TensorLike) -> Tensor:
         """Write slice i of `src` along `dim` to slice `indices[i]` of x, and return x."""
+
+    def isclose(
+        self,
+        other: TensorLike | complex,
+        rtol: float = 1e-05,
+        atol: float = 1e-08,
+        equal_nan: bool = False,
+        *,
+        out: TensorLike | None = None,
+    ) -> Tensor:
+        """Whether |x - other| <= atol + rtol * |other|. An infinity is close only to itself."""
+
+    def isfinite(self, *, out: TensorLike | None = None) -> Tensor:
+        """Whether x is neither infinite nor NaN, in both parts if it is complex."""
+
+    def isinf(self, *, out: TensorLike | None = None) -> Tensor:
+        """Whether x, or either part of a complex x, is infinite."""
+
+    def isnan(self, *, out: TensorLike | None = None) -> Tensor:
+        """Whether x, or either part of a complex x, is NaN."""
+
+    def isneginf(self, *, out: TensorLike | None = None) -> Tensor:
+        """Whether x is -inf."""
+
+    def isposinf(self, *, out: TensorLike | None = None) -> Tensor:
+        """Whether x is inf."""
+
+    def le(self, other: TensorLike | complex, *, out: TensorLike | None = None) -> Tensor:
+        """x <= other, as bools."""
+
+    def le_(self, other: TensorLike | complex) -> Tensor:
+        """`le` in place: the result is written into x, which is returned."""
+
+    def leaky_relu(self, negative_slope: float = 0.01, *, out: TensorLike | None = None) -> Tensor:
+        """x where it is positive, and negative_slope * x elsewhere."""
+
+    def leaky_relu_(self, negative_slope: float = 0.01) -> Tensor:
+        """`leaky_relu` in place: the result is written into x, which is returned."""
 
     def linear(
         self,
@@ -88,6 +443,78 @@ class TensorMethods:
         out: TensorLike | None = None,
     ) -> Tensor:
         """activation(x @ weight.T + bias), for x `[..., in]` and weight `[out, in]`."""
+
+    def log(self, *, out: TensorLike | None = None) -> Tensor:
+        """The natural logarithm."""
+
+    def log_(self) -> Tensor:
+        """`log` in place: the result is written into x, which is returned."""
+
+    def log10(self, *, out: TensorLike | None = None) -> Tensor:
+        """The logarithm to base 10."""
+
+    def log10_(self) -> Tensor:
+        """`log10` in place: the result is written into x, which is returned."""
+
+    def log1p(self, *, out: TensorLike | None = None) -> Tensor:
+        """log(1 + x), accurate also near 0."""
+
+    def log1p_(self) -> Tensor:
+        """`log1p` in place: the result is written into x, which is returned."""
+
+    def log2(self, *, out: TensorLike | None = None) -> Tensor:
+        """The logarithm to base 2."""
+
+    def log2_(self) -> Tensor:
+        """`log2` in place: the result is written into x, which is returned."""
+
+    def log_sigmoid(self, *, out: TensorLike | None = None) -> Tensor:
+        """log(sigmoid(x)), without overflow."""
+
+    def log_sigmoid_(self) -> Tensor:
+        """`log_sigmoid` in place: the result is written into x, which is returned."""
+
+    def logaddexp(self, other: TensorLike | complex, *, out: TensorLike | None = None) -> Tensor:
+        """log(e^x + e^other), without overflow."""
+
+    def logaddexp2(self, other: TensorLike | complex, *, out: TensorLike | None = None) -> Tensor:
+        """log2(2^x + 2^other), without overflow."""
+
+    def logical_and(self, other: TensorLike | complex, *, out: TensorLike | None = None) -> Tensor:
+        """Whether neither x nor `other` is zero."""
+
+    def logical_and_(self, other: TensorLike | complex) -> Tensor:
+        """`logical_and` in place: the result is written into x, which is returned."""
+
+    def logical_not(self, *, out: TensorLike | None = None) -> Tensor:
+        """Whether x is zero."""
+
+    def logical_not_(self) -> Tensor:
+        """`logical_not` in place: the result is written into x, which is returned."""
+
+    def logical_or(self, other: TensorLike | complex, *, out: TensorLike | None = None) -> Tensor:
+        """Whether x or `other` is not zero."""
+
+    def logical_or_(self, other: TensorLike | complex) -> Tensor:
+        """`logical_or` in place: the result is written into x, which is returned."""
+
+    def logical_xor(self, other: TensorLike | complex, *, out: TensorLike | None = None) -> Tensor:
+        """Whether exactly one of x and `other` is zero."""
+
+    def logical_xor_(self, other: TensorLike | complex) -> Tensor:
+        """`logical_xor` in place: the result is written into x, which is returned."""
+
+    def logit(self, eps: float | None = None, *, out: TensorLike | None = None) -> Tensor:
+        """log(x / (1 - x)). With `eps`, x is first clamped to [eps, 1 - eps]."""
+
+    def logit_(self, eps: float | None = None) -> Tensor:
+        """`logit` in place: the result is written into x, which is returned."""
+
+    def lt(self, other: TensorLike | complex, *, out: TensorLike | None = None) -> Tensor:
+        """x < other, as bools."""
+
+    def lt_(self, other: TensorLike | complex) -> Tensor:
+        """`lt` in place: the result is written into x, which is returned."""
 
     def matmul(
         self,
@@ -103,23 +530,126 @@ class TensorMethods:
     ) -> Tensor:
         """activation(x @ other + bias), with NumPy's rules for vectors and for batch axes."""
 
+    def maximum(self, other: TensorLike | complex, *, out: TensorLike | None = None) -> Tensor:
+        """The larger of x and `other`, or NaN if either is."""
+
+    def maximum_(self, other: TensorLike | complex) -> Tensor:
+        """`maximum` in place: the result is written into x, which is returned."""
+
+    def minimum(self, other: TensorLike | complex, *, out: TensorLike | None = None) -> Tensor:
+        """The smaller of x and `other`, or NaN if either is."""
+
+    def minimum_(self, other: TensorLike | complex) -> Tensor:
+        """`minimum` in place: the result is written into x, which is returned."""
+
+    def mish(self, *, out: TensorLike | None = None) -> Tensor:
+        """x * tanh(softplus(x))."""
+
+    def mish_(self) -> Tensor:
+        """`mish` in place: the result is written into x, which is returned."""
+
+    def mod(
+        self, other: TensorLike | complex, mode: str = "python", *, out: TensorLike | None = None
+    ) -> Tensor:
+        """`remainder` if `mode` is 'python', and `fmod` if it is 'c' or 'fmod'."""
+
+    def mod_(self, other: TensorLike | complex, mode: str = "python") -> Tensor:
+        """`mod` in place: the result is written into x, which is returned."""
+
     def mul(
         self,
-        other: TensorLike | float,
+        other: TensorLike | complex,
         *,
         activation: str | None = "identity",
         out: TensorLike | None = None,
     ) -> Tensor:
         """activation(x * other)."""
 
-    def mul_(self, other: TensorLike | float, *, activation: str | None = "identity") -> Tensor:
+    def mul_(self, other: TensorLike | complex, *, activation: str | None = "identity") -> Tensor:
         """`mul` in place: the result is written into x, which is returned."""
+
+    def nan_to_num(
+        self,
+        nan: float | None = None,
+        posinf: float | None = None,
+        neginf: float | None = None,
+        *,
+        out: TensorLike | None = None,
+    ) -> Tensor:
+        """x with NaN, inf and -inf replaced: by default with 0 and the dtype's finite extremes."""
+
+    def nan_to_num_(
+        self, nan: float | None = None, posinf: float | None = None, neginf: float | None = None
+    ) -> Tensor:
+        """`nan_to_num` in place: the result is written into x, which is returned."""
 
     def narrow(self, dim: int, start: int, length: int) -> Tensor:
         """The view of `length` entries from `start` along an axis. All of them must exist."""
 
+    def ne(self, other: TensorLike | complex, *, out: TensorLike | None = None) -> Tensor:
+        """x != other, as bools."""
+
+    def ne_(self, other: TensorLike | complex) -> Tensor:
+        """`ne` in place: the result is written into x, which is returned."""
+
+    def neg(self, *, out: TensorLike | None = None) -> Tensor:
+        """-x."""
+
+    def neg_(self) -> Tensor:
+        """`neg` in place: the result is written into x, which is returned."""
+
     def permute(self, *dims: int | Sequence[int]) -> Tensor:
         """A view whose axis i is x's axis `dims[i]`."""
+
+    def pow(self, exponent: TensorLike | complex, *, out: TensorLike | None = None) -> Tensor:
+        """x to the power `exponent`."""
+
+    def pow_(self, exponent: TensorLike | complex) -> Tensor:
+        """`pow` in place: the result is written into x, which is returned."""
+
+    def prelu(
+        self, weight: TensorLike | float | None = None, *, out: TensorLike | None = None
+    ) -> Tensor:
+        """`leaky_relu` with the slope `weight`, by default 0.25. A weight of shape [C] lies on axis 1."""
+
+    def prelu_(self, weight: TensorLike | float | None = None) -> Tensor:
+        """`prelu` in place: the result is written into x, which is returned."""
+
+    def quick_gelu(self, *, out: TensorLike | None = None) -> Tensor:
+        """x * sigmoid(1.702 x)."""
+
+    def rad2deg(self, *, out: TensorLike | None = None) -> Tensor:
+        """Radians as degrees."""
+
+    def rad2deg_(self) -> Tensor:
+        """`rad2deg` in place: the result is written into x, which is returned."""
+
+    def reciprocal(self, *, out: TensorLike | None = None) -> Tensor:
+        """1 / x."""
+
+    def reciprocal_(self) -> Tensor:
+        """`reciprocal` in place: the result is written into x, which is returned."""
+
+    def reglu(self, *, up: TensorLike | None = None, out: TensorLike | None = None) -> Tensor:
+        """relu(g) * u."""
+
+    def relu(self, *, out: TensorLike | None = None) -> Tensor:
+        """max(x, 0)."""
+
+    def relu_(self) -> Tensor:
+        """`relu` in place: the result is written into x, which is returned."""
+
+    def relu6(self, *, out: TensorLike | None = None) -> Tensor:
+        """x clamped to [0, 6]."""
+
+    def relu6_(self) -> Tensor:
+        """`relu6` in place: the result is written into x, which is returned."""
+
+    def remainder(self, other: TensorLike | complex, *, out: TensorLike | None = None) -> Tensor:
+        """x % other, as in Python: it has the sign of `other`."""
+
+    def remainder_(self, other: TensorLike | complex) -> Tensor:
+        """`remainder` in place: the result is written into x, which is returned."""
 
     def reshape(self, *shape: int | Sequence[int]) -> Tensor:
         """The same elements in another shape, of which one size may be -1. It copies only if it must."""
@@ -157,8 +687,68 @@ class TensorMethods:
     ) -> Tensor:
         """Turn each pair (a, b) of x's features into (a cos - b sin, b cos + a sin)."""
 
+    def round(self, decimals: int = 0, *, out: TensorLike | None = None) -> Tensor:
+        """x rounded to `decimals` places, with ties to even. Negative places need a floating x."""
+
+    def round_(self, decimals: int = 0) -> Tensor:
+        """`round` in place: the result is written into x, which is returned."""
+
+    def rsqrt(self, *, out: TensorLike | None = None) -> Tensor:
+        """1 / sqrt(x)."""
+
+    def rsqrt_(self) -> Tensor:
+        """`rsqrt` in place: the result is written into x, which is returned."""
+
     def select(self, dim: int, index: int) -> Tensor:
         """The view at one `index` of an axis, without that axis."""
+
+    def selu(self, *, out: TensorLike | None = None) -> Tensor:
+        """`elu` with alpha 1.6733 and scale 1.0507, which keep a unit variance."""
+
+    def selu_(self) -> Tensor:
+        """`selu` in place: the result is written into x, which is returned."""
+
+    def sgn(self, *, out: TensorLike | None = None) -> Tensor:
+        """`sign` for a real x. For a complex one, x / |x|, or 0 at 0."""
+
+    def sgn_(self) -> Tensor:
+        """`sgn` in place: the result is written into x, which is returned."""
+
+    def sigmoid(self, *, out: TensorLike | None = None) -> Tensor:
+        """1 / (1 + e^-x). Integers and bools give float32."""
+
+    def sigmoid_(self) -> Tensor:
+        """`sigmoid` in place: the result is written into x, which is returned."""
+
+    def sign(self, *, out: TensorLike | None = None) -> Tensor:
+        """-1, 0 or 1. NaN gives 0."""
+
+    def sign_(self) -> Tensor:
+        """`sign` in place: the result is written into x, which is returned."""
+
+    def silu(self, *, out: TensorLike | None = None) -> Tensor:
+        """x * sigmoid(x)."""
+
+    def silu_(self) -> Tensor:
+        """`silu` in place: the result is written into x, which is returned."""
+
+    def sin(self, *, out: TensorLike | None = None) -> Tensor:
+        """The sine."""
+
+    def sin_(self) -> Tensor:
+        """`sin` in place: the result is written into x, which is returned."""
+
+    def sinc(self, *, out: TensorLike | None = None) -> Tensor:
+        """sin(pi x) / (pi x), and 1 at 0."""
+
+    def sinc_(self) -> Tensor:
+        """`sinc` in place: the result is written into x, which is returned."""
+
+    def sinh(self, *, out: TensorLike | None = None) -> Tensor:
+        """The hyperbolic sine."""
+
+    def sinh_(self) -> Tensor:
+        """`sinh` in place: the result is written into x, which is returned."""
 
     def slice(
         self,
@@ -169,6 +759,30 @@ class TensorMethods:
     ) -> Tensor:
         """The view `start:end:step` along an axis, clamped as Python does. Steps may be negative."""
 
+    def snake(
+        self,
+        alpha: TensorLike | float | None = None,
+        beta: TensorLike | float | None = None,
+        eps: float = 1e-09,
+        *,
+        out: TensorLike | None = None,
+    ) -> Tensor:
+        """x + sin(alpha * x)^2 / (beta + eps). By default alpha is 1 and beta is alpha."""
+
+    def snake_(
+        self,
+        alpha: TensorLike | float | None = None,
+        beta: TensorLike | float | None = None,
+        eps: float = 1e-09,
+    ) -> Tensor:
+        """`snake` in place: the result is written into x, which is returned."""
+
+    def softcap_logits(self, cap: TensorLike | complex, *, out: TensorLike | None = None) -> Tensor:
+        """cap * tanh(x / cap). A cap of 0 or infinity leaves x as it is."""
+
+    def softcap_logits_(self, cap: TensorLike | complex) -> Tensor:
+        """`softcap_logits` in place: the result is written into x, which is returned."""
+
     def softmax(
         self, dim: int = -1, *, dtype: DType | None = None, out: TensorLike | None = None
     ) -> Tensor:
@@ -177,8 +791,59 @@ class TensorMethods:
     def softmax_(self, dim: int = -1, *, dtype: DType | None = None) -> Tensor:
         """`softmax` in place: the result is written into x, which is returned."""
 
+    def softplus(
+        self, beta: float = 1.0, threshold: float = 20.0, *, out: TensorLike | None = None
+    ) -> Tensor:
+        """log(1 + e^(beta x)) / beta, or x itself where beta x is above `threshold`."""
+
+    def softplus_(self, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
+        """`softplus` in place: the result is written into x, which is returned."""
+
+    def softshrink(self, lambd: float = 0.5, *, out: TensorLike | None = None) -> Tensor:
+        """x moved towards 0 by `lambd`, but not past it."""
+
+    def softshrink_(self, lambd: float = 0.5) -> Tensor:
+        """`softshrink` in place: the result is written into x, which is returned."""
+
+    def softsign(self, *, out: TensorLike | None = None) -> Tensor:
+        """x / (1 + |x|)."""
+
+    def softsign_(self) -> Tensor:
+        """`softsign` in place: the result is written into x, which is returned."""
+
+    def sqrt(self, *, out: TensorLike | None = None) -> Tensor:
+        """The square root."""
+
+    def sqrt_(self) -> Tensor:
+        """`sqrt` in place: the result is written into x, which is returned."""
+
+    def square(self, *, out: TensorLike | None = None) -> Tensor:
+        """x * x. Bools give int64."""
+
+    def square_(self) -> Tensor:
+        """`square` in place: the result is written into x, which is returned."""
+
     def squeeze(self, dim: int | Sequence[int] | None = ()) -> Tensor:
         """A view without the axes of length 1 among `dim`, or without all of them by default."""
+
+    def sub(
+        self,
+        other: TensorLike | complex,
+        alpha: float = 1.0,
+        *,
+        activation: str | None = "identity",
+        out: TensorLike | None = None,
+    ) -> Tensor:
+        """activation(x - alpha * other)."""
+
+    def sub_(
+        self,
+        other: TensorLike | complex,
+        alpha: float = 1.0,
+        *,
+        activation: str | None = "identity",
+    ) -> Tensor:
+        """`sub` in place: the result is written into x, which is returned."""
 
     def swiglu(
         self,
@@ -191,8 +856,32 @@ class TensorMethods:
     ) -> Tensor:
         """g * sigmoid(alpha * g) * (u + beta), computed in float32 and rounded once."""
 
+    def tan(self, *, out: TensorLike | None = None) -> Tensor:
+        """The tangent."""
+
+    def tan_(self) -> Tensor:
+        """`tan` in place: the result is written into x, which is returned."""
+
+    def tanh(self, *, out: TensorLike | None = None) -> Tensor:
+        """The hyperbolic tangent."""
+
+    def tanh_(self) -> Tensor:
+        """`tanh` in place: the result is written into x, which is returned."""
+
+    def threshold(self, threshold: float, value: float, *, out: TensorLike | None = None) -> Tensor:
+        """`value` where x is at most `threshold`, and x elsewhere."""
+
+    def threshold_(self, threshold: float, value: float) -> Tensor:
+        """`threshold` in place: the result is written into x, which is returned."""
+
     def transpose(self, dim0: int = 1, dim1: int = 0) -> Tensor:
         """A view with two axes swapped."""
+
+    def trunc(self, *, out: TensorLike | None = None) -> Tensor:
+        """x without its fraction."""
+
+    def trunc_(self) -> Tensor:
+        """`trunc` in place: the result is written into x, which is returned."""
 
     def unsqueeze(self, dim: int) -> Tensor:
         """A view with a new axis of length 1 at `dim`."""
@@ -200,8 +889,116 @@ class TensorMethods:
     def view(self, *shape: int | Sequence[int]) -> Tensor:
         """Another name for `reshape`. Unlike PyTorch's, it copies if it must."""
 
+    def xlog1py(self, other: TensorLike | complex, *, out: TensorLike | None = None) -> Tensor:
+        """x * log1p(other), which is 0 where x is 0, unless `other` is NaN."""
+
+    def xlogy(self, other: TensorLike | complex, *, out: TensorLike | None = None) -> Tensor:
+        """x * log(other), which is 0 where x is 0, unless `other` is NaN."""
+
+    def xlogy_(self, other: TensorLike | complex) -> Tensor:
+        """`xlogy` in place: the result is written into x, which is returned."""
+
     def zero_(self, *, device: Device | str | None = None) -> Tensor:
         """Set every element to zero and return x. `device`, if given, must be x's device."""
+
+    def __add__(self, other: TensorLike | complex) -> Tensor:
+        """activation(x + alpha * other)."""
+
+    def __sub__(self, other: TensorLike | complex) -> Tensor:
+        """activation(x - alpha * other)."""
+
+    def __mul__(self, other: TensorLike | complex) -> Tensor:
+        """activation(x * other)."""
+
+    def __truediv__(self, other: TensorLike | complex) -> Tensor:
+        """activation(x / other)."""
+
+    def __floordiv__(self, other: TensorLike | complex) -> Tensor:
+        """x // other, as in Python."""
+
+    def __mod__(self, other: TensorLike | complex) -> Tensor:
+        """x % other, as in Python: it has the sign of `other`."""
+
+    def __pow__(self, exponent: TensorLike | complex) -> Tensor:
+        """x to the power `exponent`."""
+
+    def __and__(self, other: TensorLike | complex) -> Tensor:
+        """x & other, on integers or bools."""
+
+    def __or__(self, other: TensorLike | complex) -> Tensor:
+        """x | other, on integers or bools."""
+
+    def __xor__(self, other: TensorLike | complex) -> Tensor:
+        """x ^ other, on integers or bools."""
+
+    def __lshift__(self, other: TensorLike | complex) -> Tensor:
+        """x << other. A count that is negative, or at least the dtype's width, gives 0."""
+
+    def __rshift__(self, other: TensorLike | complex) -> Tensor:
+        """x >> other. A count that is negative, or at least the dtype's width, leaves only the sign."""
+
+    def __iadd__(self, other: TensorLike | complex) -> Tensor:
+        """`add` in place: the result is written into x, which is returned."""
+
+    def __isub__(self, other: TensorLike | complex) -> Tensor:
+        """`sub` in place: the result is written into x, which is returned."""
+
+    def __imul__(self, other: TensorLike | complex) -> Tensor:
+        """`mul` in place: the result is written into x, which is returned."""
+
+    def __itruediv__(self, other: TensorLike | complex) -> Tensor:
+        """`div` in place: the result is written into x, which is returned."""
+
+    def __ifloordiv__(self, other: TensorLike | complex) -> Tensor:
+        """`floor_divide` in place: the result is written into x, which is returned."""
+
+    def __imod__(self, other: TensorLike | complex) -> Tensor:
+        """`remainder` in place: the result is written into x, which is returned."""
+
+    def __ipow__(self, exponent: TensorLike | complex) -> Tensor:
+        """`pow` in place: the result is written into x, which is returned."""
+
+    def __iand__(self, other: TensorLike | complex) -> Tensor:
+        """`bitwise_and` in place: the result is written into x, which is returned."""
+
+    def __ior__(self, other: TensorLike | complex) -> Tensor:
+        """`bitwise_or` in place: the result is written into x, which is returned."""
+
+    def __ixor__(self, other: TensorLike | complex) -> Tensor:
+        """`bitwise_xor` in place: the result is written into x, which is returned."""
+
+    def __ilshift__(self, other: TensorLike | complex) -> Tensor:
+        """`bitwise_left_shift` in place: the result is written into x, which is returned."""
+
+    def __irshift__(self, other: TensorLike | complex) -> Tensor:
+        """`bitwise_right_shift` in place: the result is written into x, which is returned."""
+
+    def __lt__(self, other: TensorLike | complex) -> Tensor:
+        """x < other, as bools."""
+
+    def __le__(self, other: TensorLike | complex) -> Tensor:
+        """x <= other, as bools."""
+
+    def __gt__(self, other: TensorLike | complex) -> Tensor:
+        """x > other, as bools."""
+
+    def __ge__(self, other: TensorLike | complex) -> Tensor:
+        """x >= other, as bools."""
+
+    def __neg__(self, *, out: TensorLike | None = None) -> Tensor:
+        """-x."""
+
+    def __abs__(self, *, out: TensorLike | None = None) -> Tensor:
+        """|x|, which is real for a complex x."""
+
+    def __matmul__(self, other: TensorLike) -> Tensor:
+        """activation(x @ other + bias), with NumPy's rules for vectors and for batch axes."""
+
+    def __invert__(self, *, out: TensorLike | None = None) -> Tensor:
+        """~x, on integers or bools."""
+
+    def where(self, condition: TensorLike, y: TensorLike | complex) -> Tensor:
+        """x where the bool `condition` holds, and y elsewhere."""
 
     def to(self, device: Device | DType | str | None = None, dtype: DType | None = None) -> Tensor:
         """`to(dtype)` or `to(device, dtype=None)`. It shares x's memory if nothing changes."""
@@ -212,24 +1009,32 @@ class TensorMethods:
     def __setitem__(self, index: Any, value: TensorLike | float) -> None:
         """Overwrite the view `x[index]` with a tensor or a number."""
 
-    def __add__(self, other: TensorLike | float) -> Tensor:
-        """activation(x + alpha * other)."""
-
-    def __radd__(self, other: TensorLike | float) -> Tensor: ...
-    def __iadd__(self, other: TensorLike | float) -> Tensor:
-        """`add` in place: the result is written into x, which is returned."""
-
-    def __mul__(self, other: TensorLike | float) -> Tensor:
-        """activation(x * other)."""
-
-    def __rmul__(self, other: TensorLike | float) -> Tensor: ...
-    def __imul__(self, other: TensorLike | float) -> Tensor:
-        """`mul` in place: the result is written into x, which is returned."""
-
-    def __matmul__(self, other: TensorLike) -> Tensor:
-        """activation(x @ other + bias), with NumPy's rules for vectors and for batch axes."""
-
+    def __radd__(self, other: TensorLike | complex) -> Tensor: ...
+    def __rsub__(self, other: TensorLike | complex) -> Tensor: ...
+    def __rmul__(self, other: TensorLike | complex) -> Tensor: ...
+    def __rtruediv__(self, other: TensorLike | complex) -> Tensor: ...
+    def __rfloordiv__(self, other: TensorLike | complex) -> Tensor: ...
+    def __rmod__(self, other: TensorLike | complex) -> Tensor: ...
+    def __rpow__(self, other: TensorLike | complex) -> Tensor: ...
+    def __rand__(self, other: TensorLike | complex) -> Tensor: ...
+    def __ror__(self, other: TensorLike | complex) -> Tensor: ...
+    def __rxor__(self, other: TensorLike | complex) -> Tensor: ...
+    def __rlshift__(self, other: TensorLike | complex) -> Tensor: ...
+    def __rrshift__(self, other: TensorLike | complex) -> Tensor: ...
+    def __eq__(self, other: Any) -> Tensor: ...  # type: ignore[override]
+    def __ne__(self, other: Any) -> Tensor: ...  # type: ignore[override]
+    def __pos__(self) -> Tensor: ...
     def __rmatmul__(self, other: TensorLike) -> Tensor: ...
+    def __divmod__(self, other: TensorLike | float) -> tuple[Tensor, Tensor]: ...
+    def __rdivmod__(self, other: TensorLike | float) -> tuple[Tensor, Tensor]: ...
+    @property
+    def real(self) -> Tensor: ...
+    @real.setter
+    def real(self, value: TensorLike | float) -> None: ...
+    @property
+    def imag(self) -> Tensor: ...
+    @imag.setter
+    def imag(self, value: TensorLike | float) -> None: ...
     @staticmethod
     def _from_values(
         data: object, dtype: DType | None = None, device: Device | str | None = None

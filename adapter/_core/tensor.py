@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any, NoReturn, Protocol, overload
+from typing import Any, Protocol, overload
 
 from .device import CPU, Device
 from .dtype import DType, bfloat16, float32
@@ -132,10 +132,6 @@ class Tensor(Exportable):
 
     def __float__(self) -> float:
         return float(self.item())
-
-    def __eq__(self, other: object) -> NoReturn:
-        # Python's default would compare identities and quietly answer False.
-        raise TypeError("tensors have no elementwise ==; compare tolist() or numpy(), or use 'is'")
 
     __hash__ = object.__hash__
 

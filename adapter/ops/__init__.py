@@ -1,4 +1,7 @@
 """The ops. Each takes any DLPack tensor wherever it takes a Tensor, and returns Tensors."""
 
-from ._generated import *  # noqa: F403
-from ._generated import __all__ as __all__
+from . import _by_hand, _generated, _lazy
+
+_HOMES = dict.fromkeys(_generated.FAMILY_OF, "_generated") | _by_hand.HAND_WRITTEN
+__all__ = sorted(_HOMES)
+__getattr__, __dir__ = _lazy.module_hooks(globals(), _HOMES)

@@ -4,7 +4,8 @@ A declaration is ordinary Python over Values, run once for each combination of l
 Its annotations say how each parameter is treated:
 
 - `Value`, `Value | None`: a tensor;
-- `Number`, `Value | Number`: a Python number, or either; plans depend on a number's type alone;
+- `Number`, `Value | Number`, and those with `| None`: a Python number, or either; plans depend on
+  a number's type alone;
 - anything else: an option, on whose value plans depend. `Ints` also takes a list.
 
 After adding or changing a declaration, run `make generate`.

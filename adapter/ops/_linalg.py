@@ -10,7 +10,6 @@ from .._core.formula import over_sigmoid_denominator as times_sigmoid
 from .._core.layout import Shape, broadcast_shapes
 from .._core.primitives import Matmul
 from .._core.value import Value
-from ._activation import halves
 from ._checks import (
     as_activation,
     broadcast_to,
@@ -20,6 +19,7 @@ from ._checks import (
     check_same_dtype,
 )
 from ._declare import op
+from ._gated import halves
 from ._options import as_positive
 
 GATE, UP, GATE_CAP, UP_CAP = operands(4)

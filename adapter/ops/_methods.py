@@ -12,7 +12,8 @@ from .._core.tensor import Tensor, TensorLike
 from . import _factories, _generated
 from ._dispatch import Op
 from ._generated import copy_, fill_
-from ._operators import OPERATORS
+from ._lazy import PendingMethod
+from ._operators import OPERATOR_OPS, OPERATORS
 from ._placement import to
 
 _SUBSCRIPT = Op("index", "_movement.subscript")
@@ -50,7 +51,31 @@ def _setitem(x: Tensor, index: Any, value: TensorLike | float) -> None:
         (copy_ if hasattr(value, "__dlpack__") else fill_)(view, source)
 
 
+def _where(x: Tensor, condition: TensorLike, y: TensorLike | complex) -> Tensor:
+    """x where the bool `condition` holds, and y elsewhere."""
+    return _generated.where(condition, x, y)
+
+
+def _part(name: str) -> property:
+    def view(x: Tensor) -> Tensor:
+        part: Tensor = getattr(_generated, name)(x)
+        return part
+
+    def overwrite(x: Tensor, value: TensorLike | float) -> None:
+        _setitem(view(x), ..., value)
+
+    return property(view, overwrite, doc=f"The view `ops.{name}(x)`. Assigning to it writes x.")
+
+
+PROPERTIES = {name: _part(name) for name in ("real", "imag")}
+# Each method that is a generated function, and that function's name.
+GENERATED_METHODS = {
+    name: name
+    for name in _generated.FAMILY_OF
+    if name not in _generated.NOT_METHODS and name not in PROPERTIES
+} | OPERATOR_OPS
 METHODS: dict[str, Callable[..., Any]] = {
+    "where": _where,
     "to": to,
     "__getitem__": _getitem,
     "__setitem__": _setitem,
@@ -67,9 +92,9 @@ STATIC_METHODS: dict[str, Callable[..., Any]] = {
 
 
 def attach_methods() -> None:
-    for name in _generated.METHOD_NAMES:
-        setattr(Tensor, name, getattr(_generated, name))
-    for name, method in METHODS.items():
-        setattr(Tensor, name, method)
+    for name, op in GENERATED_METHODS.items():
+        setattr(Tensor, name, PendingMethod(Tensor, name, _generated, op))
+    for name, member in (METHODS | PROPERTIES).items():
+        setattr(Tensor, name, member)
     for name, function in STATIC_METHODS.items():
         setattr(Tensor, name, staticmethod(function))

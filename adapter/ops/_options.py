@@ -51,7 +51,7 @@ def as_float(name: str, value: object, *, wide: bool = False) -> float:
         raise TypeError(f"{name} must be a number; got {value!r}")
     if not abs(value) <= (sys.float_info.max if wide else _FLOAT32_MAX):
         raise ValueError(f"{name} must be finite in float{64 if wide else 32}; got {value!r}")
-    return float(value)
+    return float(value) + 0.0  # -0.0 and 0.0 are one key to a plan, so they must act alike.
 
 
 def as_positive(name: str, value: object, *, or_zero: bool = False) -> float:

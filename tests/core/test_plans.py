@@ -7,7 +7,8 @@ import pytest
 import adapter as ad
 from adapter import ops
 from adapter._backends.cpu import compiler
-from adapter.ops import _dispatch, _generated
+from adapter.ops import _dispatch
+from adapter.ops._generated._attention import _attention_op
 
 
 def test_a_repeat_call_takes_the_fast_path(device, monkeypatch):
@@ -40,7 +41,7 @@ def test_new_lengths_compile_nothing_and_the_plans_stay_bounded():
     for length in range(2, memory.shape[2]):
         ops.attention(query, memory[:, :, :length], memory[:, :, :length])
     assert len(compiler._addresses) == kernels
-    assert len(_generated._attention_op.plans) <= _dispatch.PLAN_LIMIT
+    assert len(_attention_op.plans) <= _dispatch.PLAN_LIMIT
 
 
 def test_an_option_in_a_tensor_is_read_on_each_call():

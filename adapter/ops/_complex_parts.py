@@ -1,0 +1,52 @@
+"""A formula over complex inputs, as Maps over their real and imaginary parts."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from .._core.complex_formula import Complex, as_complex, on_parts
+from .._core.dtype import DType
+from .._core.formula import Formula, operands
+from .._core.primitives import MapInput
+from .._core.value import Number, Value
+
+
+def map_parts(
+    out: Value, formula: Formula, inputs: Sequence[Value | Number | complex], compute: DType
+) -> None:
+    program = out.program
+    split = [_parts(x) for x in inputs]
+    flat = [part for parts in split for part in parts]
+    names = iter(operands(len(flat)))
+    stand_ins = [Complex(next(names), next(names)) if len(p) > 1 else next(names) for p in split]
+    result = on_parts(formula, stand_ins)
+    if not out.dtype.is_complex:
+        assert isinstance(result, Formula)
+        program.map(out, result, *flat, compute=compute)
+        return
+
+    result, (real, imag) = as_complex(result), out.parts()
+    # A destination may be one of the inputs, whose real part the second Map may still need.
+    at_risk = {x.real for x in stand_ins if isinstance(x, Complex)}
+    waits = program.destination is not None and not at_risk.isdisjoint(_reads(result.imag))
+    first = program.empty(real.shape, real.dtype) if waits else real
+    program.map(first, result.real, *flat, compute=compute)
+    program.map(imag, result.imag, *flat, compute=compute)
+    if waits:
+        program.copy(real, first)
+
+
+def _parts(x: Value | Number | complex) -> Sequence[MapInput]:
+    if isinstance(x, Value):
+        return x.parts() if x.dtype.is_complex else (x,)
+    if isinstance(x, Number):
+        return x.parts() if x.type is complex else (x,)
+    return (x.real, x.imag) if isinstance(x, complex) else (x,)
+
+
+def _reads(formula: Formula) -> set[Formula]:
+    return formula.evaluate(
+        lambda index: {operands(index + 1)[index]},
+        lambda constant: set(),
+        lambda function, *reads: set().union(*reads),
+    )
