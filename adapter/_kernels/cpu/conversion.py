@@ -6,7 +6,7 @@ from llvmlite import ir
 
 from ..._core import dtype as dtypes
 from ..._core.dtype import DType
-from . import target
+from . import float8, target
 from .language import F32, F64, I16, I32, Reg, Type, call, select, type_suffix, vector
 
 _FLOAT_TYPES = {dtypes.float32: F32, dtypes.float64: F64}
@@ -22,6 +22,8 @@ def decode(raw: Reg, dtype: DType) -> Reg:
         return (raw.cast("zext", I32) << 16).bits_as(F32)
     if dtype is dtypes.float16:
         return _decode_float16(raw)
+    if dtype in dtypes.FLOAT8:
+        return float8.decode(raw, dtype)
     if dtype.is_floating_point:
         return raw
     if dtype is dtypes.bool_:
@@ -39,6 +41,8 @@ def encode(value: Reg, dtype: DType) -> Reg:
         return (_round_to_bfloat16(convert(value, dtypes.float32)) >> 16).cast("trunc", I16)
     if dtype is dtypes.float16:
         return _encode_float16(convert(value, dtypes.float32))
+    if dtype in dtypes.FLOAT8:
+        return float8.encode(value if value.is_float else convert(value, dtypes.float32), dtype)
     return convert(value, dtype)
 
 

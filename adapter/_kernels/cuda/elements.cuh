@@ -1,5 +1,6 @@
 // Element types and their conversions. No CUDA header is used, so NVRTC alone is enough.
 #pragma once
+#include "float8.cuh"
 #include "ptx.cuh"
 
 #define DEVICE __device__ __forceinline__
@@ -33,6 +34,12 @@ template <class T>
 constexpr bool is_real = is_same<T, float32> || is_same<T, float64>;
 template <class T>
 constexpr bool is_16_bit_float = is_same<T, float16> || is_same<T, bfloat16>;
+template <class T>
+constexpr bool is_float8 =
+    is_same<T, float8_e4m3fn> || is_same<T, float8_e5m2> || is_same<T, float8_e8m0fnu>;
+// Types that C++ lacks: a struct around their `bits`.
+template <class T>
+constexpr bool is_coded = is_16_bit_float<T> || is_float8<T> || is_same<T, boolean>;
 
 DEVICE float negative_infinity() { return __uint_as_float(0xff800000u); }
 
@@ -70,6 +77,12 @@ DEVICE To convert(From value) {
     return convert<To>(__uint_as_float(uint32(value.bits) << 16));
   } else if constexpr (is_same<From, boolean>) {
     return convert<To>(int32(value.bits != 0));
+  } else if constexpr (is_float8<From>) {
+    return convert<To>(value.widen());
+  } else if constexpr (is_float8<To> && is_same<From, float64>) {
+    return To::nearest(float8::round_to_odd(value));
+  } else if constexpr (is_float8<To>) {
+    return To::nearest(float(value));
   } else if constexpr (is_same<To, float16>) {
     return {ptx::f32_to_f16(float(value))};
   } else if constexpr (is_same<To, bfloat16>) {
@@ -111,7 +124,7 @@ struct Pack {
       else return convert<To>(T(bits));
     } else if constexpr (is_real<T>) {
       return convert<To>(__uint_as_float(low));
-    } else if constexpr (is_16_bit_float<T> || is_same<T, boolean>) {
+    } else if constexpr (is_coded<T>) {
       return convert<To>(T{static_cast<decltype(T::bits)>(low)});
     } else {
       return convert<To>(T(low));
@@ -123,7 +136,7 @@ struct Pack {
     uint64 bits;
     if constexpr (is_same<T, float64>) bits = uint64(__double_as_longlong(element));
     else if constexpr (is_real<T>) bits = __float_as_uint(element);
-    else if constexpr (is_16_bit_float<T> || is_same<T, boolean>) bits = element.bits;
+    else if constexpr (is_coded<T>) bits = element.bits;
     else bits = uint64(element) & (~0ull >> (64 - 8 * sizeof(T)));
     const int first = i * int(sizeof(T)) / 4;
     word(first) |= uint32(bits) << shift(i);
