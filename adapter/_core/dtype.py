@@ -82,7 +82,7 @@ FLOAT8 = (float8_e4m3fn, float8_e5m2, float8_e8m0fnu)
 PACKED = (float4_e2m1fn, int4, uint4)
 # What the fused kernels and matrix products take.
 MODEL_FLOATS = (float32, float16, bfloat16)
-# What elementwise kernels compute on. Other dtypes are only stored, viewed and copied.
+# What elementwise kernels compute on. Float8 and packed dtypes must be cast first.
 ARITHMETIC = (*MODEL_FLOATS, float64, *SIGNED, *UNSIGNED, bool_)
 NOT_IN_NUMPY = (bfloat16, *FLOAT8, *PACKED)
 BITS_OF_SIZE = {dtype.itemsize: dtype for dtype in UNSIGNED}
@@ -102,15 +102,17 @@ def as_dtype(value: object, argument: str = "dtype") -> DType:
 
 
 def check_convertible(source: DType, target: DType) -> None:
-    if source is not target and not {source, target} <= set(ARITHMETIC):
+    if source.is_complex and not (target.is_complex or target is bool_):
         raise TypeError(
-            f"cannot convert {source} to {target}: complex and float8 tensors can only be "
-            "viewed and copied"
+            f"cannot convert {source} to {target}, which would drop the imaginary part; "
+            "take .real first"
         )
 
 
 def compute_type(dtype: DType) -> DType:
     """The register type in which kernels hold values of `dtype`."""
+    if dtype._bits < 8:
+        raise TypeError(f"{dtype} is packed, and must be cast before this op")
     if dtype.is_floating_point:
         return float64 if dtype is float64 else float32
     if dtype in (int64, uint64):
@@ -118,16 +120,27 @@ def compute_type(dtype: DType) -> DType:
     return int64 if dtype is uint32 else int32
 
 
+def exact_holder(dtype: DType) -> DType:
+    """A dtype of NumPy's that holds every value of `dtype`: itself, if NumPy has it."""
+    if dtype not in NOT_IN_NUMPY:
+        return dtype
+    return float32 if dtype.is_floating_point else int8
+
+
 def integer_range(dtype: DType) -> tuple[int, int]:
     """The smallest and the largest value of an integer dtype."""
-    bits = 8 * dtype.itemsize
-    return (-(1 << bits - 1), (1 << bits - 1) - 1) if dtype in SIGNED else (0, (1 << bits) - 1)
+    count = 1 << dtype._bits
+    return (-count // 2, count // 2 - 1) if dtype in (*SIGNED, int4) else (0, count - 1)
 
 
 def promote(first: DType, second: DType) -> DType:
     """The dtype that holds values of both."""
     if first is second:
         return first
+    if {first, second} & {*FLOAT8, *PACKED}:
+        raise TypeError(f"{first} and {second} are not promoted; cast one of them first")
+    if {first, second} == {complex64, float64}:
+        return complex128
     if first._kind is not second._kind:
         return first if first._kind > second._kind else second
     if first.is_floating_point and first.itemsize == second.itemsize:

@@ -290,6 +290,11 @@ class TensorMethods:
     def fast_gelu(self, *, out: TensorLike | None = None) -> Tensor:
         """x / 2 * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 x^3)))."""
 
+    def fill(
+        self, value: float, *, device: Device | str | None = None, out: TensorLike | None = None
+    ) -> Tensor:
+        """A new tensor like x, with `value` in every element. See `fill_`."""
+
     def fill_(self, value: float, *, device: Device | str | None = None) -> Tensor:
         """Set every element to `value`, which an integer x must be able to hold, and return x."""
 
@@ -1000,6 +1005,12 @@ class TensorMethods:
     def where(self, condition: TensorLike, y: TensorLike | complex) -> Tensor:
         """x where the bool `condition` holds, and y elsewhere."""
 
+    def bytes(self) -> bytes:
+        """The values as raw bytes: row-major, little-endian, and packed if the dtype is."""
+
+    def cast_like(self, reference: TensorLike) -> Tensor:
+        """`cast` to the dtype of `reference`, whose device and values play no part."""
+
     def to(self, device: Device | DType | str | None = None, dtype: DType | None = None) -> Tensor:
         """`to(dtype)` or `to(device, dtype=None)`. It shares x's memory if nothing changes."""
 
@@ -1054,6 +1065,12 @@ class TensorMethods:
     ) -> Tensor: ...
     @staticmethod
     def fake(spec: FakeTensor) -> Tensor: ...
+    @staticmethod
+    def from_bytes(
+        data: Any, shape: int | Sequence[int], dtype: DType, device: Device | str | None = None
+    ) -> Tensor: ...
+    @staticmethod
+    def from_data(array: Any, device: Device | str | None = None) -> Tensor: ...
     @staticmethod
     def ones(
         *shape: int | Sequence[int], dtype: DType | None = None, device: Device | str | None = None

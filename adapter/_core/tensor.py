@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterator
 from typing import Any, Protocol, overload
 
 from .device import CPU, Device
-from .dtype import DType, bfloat16, float32
+from .dtype import DType, Kind, exact_holder, int64
+from .errors import named_errors
 from .export import Exportable
 from .layout import Layout, Size, byte_count, is_dense
 from .storage import Storage
@@ -26,6 +28,8 @@ class Tensor(Exportable):
     """
 
     __slots__ = ()
+    # Pickles hold the class's name, so it must be the public one.
+    __module__ = "adapter"
     # Makes NumPy leave `array + tensor` to us.
     __array_ufunc__ = None
 
@@ -94,9 +98,37 @@ class Tensor(Exportable):
         strides = self._layout.strides
         return strides if dim is None else strides[self._axis("stride", dim)]
 
+    @overload
+    def shape_host(self) -> Tensor: ...
+    @overload
+    def shape_host(self, dim: int) -> Tensor: ...
+    @overload
+    def shape_host(self, start: int | None = None, end: int | None = None) -> Tensor: ...
+    def shape_host(self, *bounds: Any, **named: Any) -> Tensor:
+        """The shape, the size of axis `dim`, or `shape[start:end]`, as an int64 CPU tensor."""
+        is_one_axis = "dim" in named or (len(bounds) == 1 and not named)
+        names = ("dim",) if is_one_axis else ("start", "end")
+        given = dict(zip(names, bounds, strict=False))
+        if len(bounds) > 2 or not named.keys() <= set(names) - given.keys():
+            raise TypeError(f"shape_host: give dim, or start and end; got {bounds} and {named}")
+        given |= named
+        if "dim" in given:
+            return self._from_values(self.shape[self._axis("shape_host", given["dim"])], int64, CPU)
+        with named_errors("shape_host"):
+            return self._from_values(self.shape[given.get("start") : given.get("end")], int64, CPU)
+
+    def ndim_host(self) -> Tensor:
+        """The number of axes, as a 0-d int64 CPU tensor."""
+        return self._from_values(self.ndim, int64, CPU)
+
+    def numel_host(self) -> Tensor:
+        """The number of elements, as a 0-d int64 CPU tensor."""
+        return self._from_values(self.numel(), int64, CPU)
+
     def _axis(self, member: str, dim: int) -> int:
         if not hasattr(dim, "__index__"):
             raise TypeError(f"{member}: dim must be an int; got {dim!r}")
+        dim = operator.index(dim)
         if not -self.ndim <= dim < self.ndim:
             raise IndexError(f"{member}: dim {dim} is out of range for shape {self.shape}")
         return dim
@@ -113,8 +145,7 @@ class Tensor(Exportable):
 
     def _readable(self, op: str) -> Tensor:
         self._check_readable(op)
-        on_host = self.to(CPU)
-        return on_host.cast(float32) if self.dtype is bfloat16 else on_host
+        return self.to(CPU, exact_holder(self.dtype))
 
     def __len__(self) -> int:
         if not self.shape:
@@ -133,13 +164,37 @@ class Tensor(Exportable):
     def __float__(self) -> float:
         return float(self.item())
 
+    def __complex__(self) -> complex:
+        return complex(self.item())
+
+    def __index__(self) -> int:
+        if self.dtype._kind > Kind.INTEGER or self.numel() != 1:
+            raise TypeError(
+                f"index: the tensor must hold one integer; got {self.dtype}{list(self.shape)}"
+            )
+        return int(self.item())
+
+    def __format__(self, spec: str) -> str:
+        """One element formats as its number does. Without a spec, only a 0-d tensor does so."""
+        if not spec:
+            return format(self.item()) if not self.shape and self._shows_values() else str(self)
+        if self.numel() != 1:
+            raise TypeError(f"format: {spec!r} needs one element; got shape {self.shape}")
+        return format(self.item(), spec)
+
+    def __contains__(self, value: Any) -> bool:
+        return bool(self.eq(value)._readable("in").numpy().any())
+
     __hash__ = object.__hash__
 
-    def __deepcopy__(self, memo: object) -> Tensor:
-        return self.contiguous(force_copy=True)
+    def __copy__(self) -> Tensor:
+        return self._alias()
 
-    def __repr__(self) -> str:
-        return f"Tensor(shape={self.shape}, dtype={self.dtype}, device='{self.device}')"
+    def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
+        if id(self) not in memo:
+            memo[id(self)] = self.contiguous(force_copy=True)
+        duplicate: Tensor = memo[id(self)]
+        return duplicate
 
 
 def make_tensor(layout: Layout, address: int, storage: Storage) -> Tensor:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from .dtype import BITS_OF_SIZE, DType, complex64, float32, float64
+from .dtype import BITS_OF_SIZE, DType, complex64, float32, float64, uint8
 from .layout import Shape, alignment_of, is_dense, reshaped_strides
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ class Buffer:
     `nbytes` allocated for each call.
     """
 
-    __slots__ = ("alignment", "argument", "constant", "name", "nbytes", "writable")
+    __slots__ = ("alignment", "argument", "constant", "is_blank", "name", "nbytes", "writable")
 
     def __init__(
         self,
@@ -39,6 +39,8 @@ class Buffer:
         self.argument = argument
         self.constant = constant
         self.nbytes = nbytes
+        # For packed values only: it is new memory, none of whose bytes has been reached yet.
+        self.is_blank = argument is None and constant is None
 
 
 class Number:
@@ -59,9 +61,13 @@ class Number:
 
 
 class Value:
-    """A strided view, `offset` bytes into a buffer. Making views of it costs nothing per call."""
+    """A strided view, `offset` bytes into a buffer. Making views of it costs nothing per call.
 
-    __slots__ = ("buffer", "dtype", "offset", "program", "shape", "strides")
+    A packed view that `starts_mid_byte` can be read and written by `Program.copy`, but no Tensor
+    can stand for it.
+    """
+
+    __slots__ = ("buffer", "dtype", "offset", "program", "shape", "starts_mid_byte", "strides")
 
     def __init__(
         self,
@@ -78,6 +84,7 @@ class Value:
         self.dtype = dtype
         self.shape = shape
         self.strides = strides
+        self.starts_mid_byte = False
 
     @property
     def name(self) -> str:
@@ -93,6 +100,8 @@ class Value:
 
     @property
     def alignment(self) -> int:
+        if self.starts_mid_byte:
+            raise ValueError(f"this view of {self.name} would start in the middle of a byte")
         return alignment_of(self.offset, self.buffer.alignment)
 
     @property
@@ -114,15 +123,34 @@ class Value:
 
     def restride(self, shape: Shape, strides: Shape, skip: int = 0) -> Value:
         """Another view of the same buffer, starting `skip` elements on."""
-        offset = self.offset + skip * self.dtype.itemsize
-        return Value(self.program, self.buffer, offset, self.dtype, shape, strides)
+        further, bits = divmod((skip + self.starts_mid_byte) * self.dtype._bits, 8)
+        view = Value(self.program, self.buffer, self.offset + further, self.dtype, shape, strides)
+        view.starts_mid_byte = bits > 0 and 0 not in shape
+        return view
 
     def as_bits(self) -> Value:
         """The same memory as unsigned integers. The parts of complex numbers get a last axis."""
+        if self.dtype._bits < 8:
+            raise TypeError(f"{self.name} is {self.dtype}, which is packed; cast it first")
         shape, strides, size = self.shape, self.strides, self.dtype.itemsize
         if self.dtype.is_complex:
             shape, strides, size = (*shape, 2), (*(2 * stride for stride in strides), 1), size // 2
         return Value(self.program, self.buffer, self.offset, BITS_OF_SIZE[size], shape, strides)
+
+    def holding_bytes(self) -> Value:
+        """The byte that holds each value of a packed view whose strides are even."""
+        self.buffer.is_blank = False
+        strides = tuple([stride // 2 for stride in self.strides])
+        return Value(self.program, self.buffer, self.offset, uint8, self.shape, strides)
+
+    def row_bytes(self) -> Value | None:
+        """A packed view as uint8 rows of half the length, or None unless they are whole bytes."""
+        if not self.shape or self.shape[-1] % 2 or self.starts_mid_byte:
+            return None
+        outer = zip(self.shape[:-1], self.strides, strict=False)
+        if self.numel and (self.strides[-1] != 1 or any(n > 1 and step % 2 for n, step in outer)):
+            return None
+        return self.narrow(self.ndim - 1, 0, self.shape[-1] // 2, 2).holding_bytes()
 
     def parts(self) -> tuple[Value, Value]:
         """Views of a complex value's real and imaginary parts."""

@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
+import functools
+import math
+from typing import Any
+
 from .._core import dtype as dtypes
 from .._core.device import Device
-from .._core.dtype import DType, Kind, as_dtype, check_convertible
+from .._core.dtype import DType, Kind, as_dtype
+from .._core.errors import named_errors
 from .._core.formula import IDENTITY
+from .._core.program import Program
 from .._core.value import Number, Value
 from ._checks import broadcast_to, check_own_device
 from ._declare import op
 from ._elementwise import shared_order
+from ._movement import located
 
 
 @op(in_place_safe=True)
@@ -17,7 +24,8 @@ def cast(x: Value, target: DType, force_copy: bool = False) -> Value:
     """x as the dtype `target`. It shares x's memory if nothing changes, unless `force_copy`.
 
     Floats round to nearest even; as in PyTorch, 16-bit ones by way of float32. Float to integer
-    truncates, saturates and turns NaN into 0. Narrowing an integer wraps.
+    truncates, saturates and turns NaN into 0. Narrowing an integer wraps. A complex x converts
+    only to a complex dtype or to bool.
 
     >>> ad.tensor([1.9, -1.9, 1e9]).cast(ad.int8).tolist()
     [1, -1, 127]
@@ -25,7 +33,6 @@ def cast(x: Value, target: DType, force_copy: bool = False) -> Value:
     target = as_dtype(target, "target")
     if target is x.dtype and not force_copy:
         return x
-    check_convertible(x.dtype, target)
     out = x.program.result(x.shape, target, shared_order(x.shape, [x]))
     x.program.copy(out, x)
     return out
@@ -51,12 +58,20 @@ def copy_(x: Value, src: Value, *, target: Device | str | None = None) -> Value:
     [[1.0, 2.0], [1.0, 2.0]]
     """
     check_own_device(x, "target", target)
-    check_convertible(src.dtype, x.dtype)
-    while src.ndim > x.ndim and src.shape[0] == 1:
-        src = src.select(0, 0)
-    out = x.program.result(x.shape, x.dtype)
-    x.program.copy(out, broadcast_to(src, x.shape))
-    return out
+    return _write_tensor(x.program.result(x.shape, x.dtype), src)
+
+
+@op()
+def fill(x: Value, value: Number, *, device: Device | str | None = None) -> Value:
+    """A new tensor like x, with `value` in every element. See `fill_`.
+
+    >>> ad.arange(2).fill(7).tolist()
+    [7, 7]
+    """
+    own = x.program.backend.device
+    if device is not None and Device(device) is not own:
+        raise ValueError(f"device is {device}, but x is on {own}; use full_like")
+    return _write_number(x.program.result(x.shape, x.dtype), value)
 
 
 @op()
@@ -69,16 +84,7 @@ def fill_(x: Value, value: Number, *, device: Device | str | None = None) -> Val
     [3.0, 3.0]
     """
     check_own_device(x, "device", device)
-    if x.dtype not in dtypes.ARITHMETIC:
-        raise TypeError(f"a tensor of dtype {x.dtype} can be filled only by zero_")
-    if x.dtype._kind is Kind.INTEGER:
-        x.program.require_range(value, x.dtype)
-    if value.type is int:
-        x.program.require_range(value, dtypes.int64)
-    out = x.program.result(x.shape, x.dtype)
-    compute = dtypes.float64 if value.type is float else dtypes.int64
-    x.program.map(out, IDENTITY, value, compute=compute)
-    return out
+    return _write_number(x.program.result(x.shape, x.dtype), value)
 
 
 @op()
@@ -92,5 +98,59 @@ def zero_(x: Value, *, device: Device | str | None = None) -> Value:
     if x.dtype is dtypes.float8_e8m0fnu:
         raise TypeError(f"x is {x.dtype}, which has no zero")
     out = x.program.result(x.shape, x.dtype)
-    x.program.map(out.as_bits(), IDENTITY, 0, compute=dtypes.int64)
+    if x.dtype in dtypes.PACKED:
+        x.program.copy(out, _scalar(x.program, 0, dtypes.int64))
+    else:
+        x.program.map(out.as_bits(), IDENTITY, 0, compute=dtypes.int64)
     return out
+
+
+def assign(x: Value, entries: tuple[Any, ...], value: Value | Number) -> Value:
+    """`x[entries] = value` in one step, since no Tensor can stand for half of a byte."""
+    part = located(x.program.result(x.shape, x.dtype), entries)
+    if isinstance(value, Value):
+        _write_tensor(part, value)
+    else:
+        _write_number(part, value)
+    return x
+
+
+def _write_tensor(out: Value, src: Value) -> Value:
+    while src.ndim > out.ndim and src.shape[0] == 1:
+        src = src.select(0, 0)
+    out.program.copy(out, broadcast_to(src, out.shape))
+    return out
+
+
+def _write_number(out: Value, value: Number) -> Value:
+    program = out.program
+    if value.type is complex and not out.dtype.is_complex:
+        raise TypeError(f"{value.name} is complex, which {out.dtype} cannot hold")
+    if out.dtype._kind is Kind.INTEGER:
+        program.require_range(value, out.dtype)
+    if value.type is int:
+        program.require_range(value, dtypes.int64)
+    if value.type is float and out.dtype is dtypes.float4_e2m1fn:
+        program.guards.append((value, functools.partial(_refuse_nan, program.op, value.name)))
+    compute = dtypes.int64 if value.type in (bool, int) else dtypes.float64
+    if out.dtype.is_complex:
+        numbers: list[Number | int] = [*value.parts()] if value.type is complex else [value, 0]
+        for part, number in zip(out.parts(), numbers, strict=True):
+            program.map(part, IDENTITY, number, compute=compute)
+    elif out.dtype in dtypes.PACKED:
+        program.copy(out, _scalar(program, value, compute))
+    else:
+        program.map(out, IDENTITY, value, compute=compute)
+    return out
+
+
+def _refuse_nan(op: str, name: str, value: float) -> None:
+    if math.isnan(value):
+        with named_errors(op):
+            raise ValueError(f"{name} is nan, which does not fit float4_e2m1fn")
+
+
+def _scalar(program: Program, value: Number | int, dtype: DType) -> Value:
+    held = program.empty((), dtype, name="value")
+    program.map(held, IDENTITY, value, compute=dtype)
+    return held

@@ -1,4 +1,4 @@
-"""Making tensors. Dtypes default as in PyTorch, and the device to the CPU."""
+"""Making tensors. Dtypes default as in PyTorch, and the device to the thread's placement."""
 
 from __future__ import annotations
 
@@ -11,7 +11,8 @@ from .._core import dtype as dtypes
 from .._core.device import CPU, Device
 from .._core.dtype import DType, Kind, as_dtype
 from .._core.errors import named_errors
-from .._core.layout import MAX_BYTES
+from .._core.layout import MAX_BYTES, Shape
+from .._core.scopes import current_device
 from .._core.tensor import Tensor, TensorLike
 from ._dispatch import Op
 from ._exchange import as_tensor
@@ -32,18 +33,58 @@ _DTYPE_OF_NUMPY_KIND = {
 def tensor(data: object, dtype: DType | None = None, device: Device | str | None = None) -> Tensor:
     """A copy of a number, nested sequences of numbers, or any library's tensor.
 
-    Python floats become float32 and ints int64. A tensor keeps its dtype and device by default.
+    Python floats become float32 and ints int64. By default a tensor keeps its dtype and
+    device, and numbers and NumPy arrays go to the thread's placement.
 
     >>> ad.tensor([[1, 2.5]]).dtype
     float32
     """
     with named_errors("tensor"):
         dtype = None if dtype is None else as_dtype(dtype)
-        if isinstance(data, np.generic):
-            data = np.asarray(data)
-        source = as_tensor(data, "data") if hasattr(data, "__dlpack__") else _parse(data, dtype)
-        moved = to(source, device, dtype)
-        return contiguous(moved, force_copy=moved._storage is source._storage)
+        if isinstance(data, np.generic | np.ndarray):
+            return copy_array(np.asanyarray(data), "data", device, dtype)
+        if hasattr(data, "__dlpack__"):
+            return _copy(as_tensor(data, "data"), device, dtype)
+        return _copy(_parse(data, dtype), _placed(device), dtype)
+
+
+def from_data(array: Any, device: Device | str | None = None) -> Tensor:
+    """A row-major copy of a NumPy array, which may have any strides or an `ml_dtypes` type.
+
+    >>> ad.Tensor.from_data(np.arange(3, dtype=np.int8)).dtype
+    int8
+    """
+    with named_errors("from_data"):
+        if not isinstance(array, np.ndarray | np.generic):
+            raise TypeError(f"array must be a numpy.ndarray; got {type(array).__name__}")
+        as_dtype(array.dtype.name, "the array's dtype")
+        return copy_array(np.asanyarray(array), "array", device)
+
+
+def copy_array(
+    array: np.ndarray[Any, Any], name: str, device: Device | str | None, dtype: DType | None = None
+) -> Tensor:
+    """The values that the array has now, even if the op that copies them runs later."""
+    own = dtypes.BY_NAME.get(array.dtype.name)
+    if own in dtypes.PACKED:  # NumPy gives each value a byte.
+        array, dtype = array.astype(dtypes.exact_holder(own).name), dtype or own
+    elif own and (not array.dtype.isnative or any(step % own.itemsize for step in array.strides)):
+        array = array.astype(array.dtype.newbyteorder("="))
+    source, target = as_tensor(array, name), _placed(device)
+    if not source._shows_values():
+        return _copy(as_tensor(array.copy(), name), target, dtype)
+    made = _copy(source, target, dtype)
+    return made.synchronize() if target is CPU else made
+
+
+def _copy(source: Tensor, device: Device | str | None, dtype: DType | None) -> Tensor:
+    moved = to(source, device, dtype)
+    is_shared = moved.device is source.device and moved.dtype is source.dtype
+    return contiguous(moved, force_copy=is_shared)
+
+
+def _placed(device: Device | str | None) -> Device:
+    return current_device() if device is None else Device(device)
 
 
 def _parse(data: object, dtype: DType | None) -> Tensor:
@@ -58,6 +99,8 @@ def _parse(data: object, dtype: DType | None) -> Tensor:
         for number in np.array(data, object).flat:
             if not low - 1 < number < high + 1:
                 raise ValueError(f"data holds {number}, which does not fit {dtype}")
+    if dtype is dtypes.float4_e2m1fn and np.isnan(array).any():
+        raise ValueError(f"data holds nan, which does not fit {dtype}")
     if dtype in dtypes.NOT_IN_NUMPY:
         return cast(as_tensor(array, "data"), dtype)
     with np.errstate(over="ignore"):
@@ -81,11 +124,15 @@ def empty(*shape: Ints, dtype: DType | None = None, device: Device | str | None 
     """A tensor whose values are not set. The shape is one sequence or separate ints."""
     with named_errors("empty"):
         sizes = as_ints("shape", as_option("shape", shape))
-        return allocate(
-            sizes,
-            dtypes.float32 if dtype is None else as_dtype(dtype),
-            CPU if device is None else Device(device),
-        )
+        dtype = dtypes.float32 if dtype is None else as_dtype(dtype)
+        return _allocate(sizes, dtype, _placed(device))
+
+
+def _allocate(shape: Shape, dtype: DType, device: Device, fake: bool = False) -> Tensor:
+    made = allocate(shape, dtype, device, fake)
+    if dtype in dtypes.PACKED:  # To write half of a byte is to read the other, which must be set.
+        _CLEAR.call(made)
+    return made
 
 
 def zeros(*shape: Ints, dtype: DType | None = None, device: Device | str | None = None) -> Tensor:
@@ -102,7 +149,7 @@ def ones(*shape: Ints, dtype: DType | None = None, device: Device | str | None =
 
 def full(
     shape: Ints,
-    fill_value: float,
+    fill_value: complex,
     *,
     dtype: DType | None = None,
     device: Device | str | None = None,
@@ -121,11 +168,15 @@ def full(
 def empty_like(
     x: TensorLike, *, dtype: DType | None = None, device: Device | str | None = None
 ) -> Tensor:
-    """`empty`, with x's shape and by default its dtype and device. The result is row-major."""
+    """`empty`, with x's shape and by default its dtype and device.
+
+    The result is row-major, and is fake if x is.
+    """
     with named_errors("empty_like"):
         like = as_tensor(x, "x")
-        dtype = like.dtype if dtype is None else dtype
-        return empty(like.shape, dtype=dtype, device=like.device if device is None else device)
+        dtype = like.dtype if dtype is None else as_dtype(dtype)
+        target = like.device if device is None else Device(device)
+        return _allocate(tuple(like.shape), dtype, target, fake=like.is_fake)
 
 
 def zeros_like(
@@ -146,7 +197,7 @@ def ones_like(
 
 def full_like(
     x: TensorLike,
-    fill_value: float,
+    fill_value: complex,
     *,
     dtype: DType | None = None,
     device: Device | str | None = None,
@@ -180,11 +231,7 @@ def arange(
             raise ValueError(f"step {stride} does not lead from start {first} to end {stop}")
         if (stop - first) / stride > MAX_BYTES:
             raise ValueError(f"step {stride} gives too many values from {first} to {stop}")
-        if (
-            dtype is not None
-            and not as_dtype(dtype).is_floating_point
-            and (first % 1 or stride % 1)
-        ):
+        if dtype is not None and as_dtype(dtype)._kind < Kind.FLOAT and (first % 1 or stride % 1):
             raise ValueError(f"start {first} and step {stride} must be whole for dtype {dtype}")
         whole = all(isinstance(bound, int) for bound in bounds)
         count = -((first - stop) // stride) if whole else math.ceil((stop - first) / stride)
@@ -230,10 +277,10 @@ def eye(
         return matrix
 
 
-def _fill_value(value: object) -> float:
+def _fill_value(value: object) -> Any:
     number = as_option("fill_value", value)
-    if not isinstance(number, int | float):
-        raise TypeError(f"fill_value must be a real number; got {value!r:.80}")
+    if not isinstance(number, int | float | complex):
+        raise TypeError(f"fill_value must be a number; got {value!r:.80}")
     return number
 
 
@@ -244,4 +291,5 @@ def _fill_ramp(out: Tensor, first: float, last: float, step: float) -> Tensor:
     return filled
 
 
+_CLEAR = Op("empty_", "_raw_views.clear")
 _RAMP = Op("ramp_", "_ramp.ramp")

@@ -6,7 +6,7 @@ A bad index is an IndexError: at once on the CPU, and at the next read or `synch
 from __future__ import annotations
 
 from .._core.copying import as_bits_if_alike
-from .._core.dtype import DType, as_dtype, check_convertible
+from .._core.dtype import PACKED, DType, as_dtype, check_convertible
 from .._core.layout import Shape
 from .._core.primitives import Gather, Lookup, Scatter
 from .._core.value import Value
@@ -29,9 +29,16 @@ def embedding(ids: Value, weight: Value, *, dtype: DType | None = None) -> Value
     dtype = weight.dtype if dtype is None else as_dtype(dtype)
     check_convertible(weight.dtype, dtype)
     out = ids.program.result((*ids.shape, weight.shape[1]), dtype)
-    target, table = as_bits_if_alike(out, weight)
+    # The kernel converts as it goes, between real dtypes of whole bytes.
+    is_staged = dtype is not weight.dtype and any(
+        kind.is_complex or kind in PACKED for kind in (dtype, weight.dtype)
+    )
+    rows = ids.program.empty(out.shape, weight.dtype) if is_staged else out
+    table, target = _movable(weight, rows)
     lookup = lookup_along(table, 0, _spread(ids, 0, target.shape))
     ids.program.emit(Gather(target, table.select(0, 0).broadcast(target.shape), lookup))
+    if is_staged:
+        ids.program.copy(out, rows)
     return out
 
 
@@ -59,7 +66,11 @@ def index_copy_(x: Value, dim: int, indices: Value, src: Value) -> Value:
             f"along dim {dim}; got {src.shape}"
         )
     out = x.program.result(x.shape, x.dtype)
-    target, source = as_bits_if_alike(out, src)
+    if x.dtype in PACKED and axis == x.ndim - 1:
+        raise TypeError(
+            f"x is {x.dtype}, which is packed along its last axis, so dim cannot be {dim}"
+        )
+    target, source = _movable(out, src)
     spread = _spread(indices.reshape((indices.numel,)), axis, source.shape)
     lookup = lookup_along(target, axis, spread, wraps=True)
     x.program.emit(Scatter(target.narrow(axis, 0, 1).broadcast(source.shape), source, lookup))
@@ -71,6 +82,22 @@ def lookup_along(table: Value, axis: int, indices: Value, *, wraps: bool = False
     if size == 0 and indices.numel:
         raise IndexError(f"{indices.name} index axis {axis} of {table.name}, which is empty")
     return Lookup(indices, size, table.strides[axis], -size if wraps else 0)
+
+
+def _movable(first: Value, second: Value) -> tuple[Value, Value]:
+    """Views between which a kernel can move rows."""
+    if first.dtype in PACKED:
+        return _whole_bytes(first), _whole_bytes(second)
+    return as_bits_if_alike(first, second)
+
+
+def _whole_bytes(packed: Value) -> Value:
+    if rows := packed.row_bytes():
+        return rows
+    raise TypeError(
+        f"{packed.name} is {packed.dtype}, so each row must be a run of whole bytes; "
+        f"got shape {packed.shape} and strides {packed.strides}"
+    )
 
 
 def _spread(indices: Value, axis: int, shape: Shape) -> Value:

@@ -1,4 +1,4 @@
-"""The Tensor members that are not simply ops: subscripts, `to` and the factories."""
+"""The Tensor members that are not simply ops: subscripts, `to`, factories and protocols."""
 
 from __future__ import annotations
 
@@ -6,33 +6,40 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+from .._core.dtype import PACKED, as_dtype
 from .._core.errors import named_errors
 from .._core.fake import fake
 from .._core.tensor import Tensor, TensorLike
-from . import _factories, _generated
+from . import _factories, _generated, _printing, _serializing
 from ._dispatch import Op
-from ._generated import copy_, fill_
+from ._exchange import as_tensor
+from ._generated import cast, copy_, fill_
 from ._lazy import PendingMethod
 from ._operators import OPERATOR_OPS, OPERATORS
 from ._placement import to
 
 _SUBSCRIPT = Op("index", "_movement.subscript")
+_ASSIGN = Op("assign_", "_conversion.assign")
 
 
 def _getitem(x: Tensor, index: Any) -> Tensor:
     """A view through ints, slices, None and `...`. Steps may be negative."""
-    entries = tuple(
-        [
-            (entry.start, entry.stop, entry.step) if type(entry) is slice else _plain_entry(entry)
-            for entry in (index if type(index) is tuple else (index,))
-        ]
-    )
+    entries = _entries(index)
     try:
         plan = _SUBSCRIPT.plans.get((x._layout, entries))
     except TypeError:
         plan = None
     view: Tensor = plan(x) if plan else _SUBSCRIPT.call(x, entries)
     return view
+
+
+def _entries(index: Any) -> tuple[Any, ...]:
+    return tuple(
+        [
+            (entry.start, entry.stop, entry.step) if type(entry) is slice else _plain_entry(entry)
+            for entry in (index if type(index) is tuple else (index,))
+        ]
+    )
 
 
 def _plain_entry(entry: Any) -> Any:
@@ -45,10 +52,26 @@ def _plain_entry(entry: Any) -> Any:
 
 def _setitem(x: Tensor, index: Any, value: TensorLike | float) -> None:
     """Overwrite the view `x[index]` with a tensor or a number."""
-    view: Any = _getitem(x, index)
     source: Any = value
+    is_tensor = hasattr(value, "__dlpack__")
+    if x.dtype in PACKED:
+        with named_errors("index assignment"):
+            moved = to(as_tensor(source, "value"), x.device) if is_tensor else source
+            _ASSIGN.call(x, _entries(index), moved)
+        return
+    view: Any = _getitem(x, index)
     with named_errors("index assignment"):
-        (copy_ if hasattr(value, "__dlpack__") else fill_)(view, source)
+        (copy_ if is_tensor else fill_)(view, source)
+
+
+def _cast_like(x: Tensor, reference: TensorLike) -> Tensor:
+    """`cast` to the dtype of `reference`, whose device and values play no part."""
+    with named_errors("cast_like"):
+        try:
+            target = as_dtype(reference.dtype)  # type: ignore[attr-defined]
+        except (AttributeError, TypeError):
+            target = as_tensor(reference, "reference").dtype
+        return cast(x, target)
 
 
 def _where(x: Tensor, condition: TensorLike, y: TensorLike | complex) -> Tensor:
@@ -76,16 +99,27 @@ GENERATED_METHODS = {
 } | OPERATOR_OPS
 METHODS: dict[str, Callable[..., Any]] = {
     "where": _where,
+    "bytes": _serializing.to_bytes,
+    "cast_like": _cast_like,
     "to": to,
     "__getitem__": _getitem,
     "__setitem__": _setitem,
     **OPERATORS,
+}
+# Only Python calls these, so they get no stubs.
+_PROTOCOLS: dict[str, Callable[..., Any]] = {
+    "__bytes__": _serializing.to_bytes,
+    "__reduce_ex__": _serializing.reduce,
+    "__repr__": _printing.describe,
+    "__setstate__": _serializing.restore,
 }
 STATIC_METHODS: dict[str, Callable[..., Any]] = {
     "_from_values": _factories.tensor,
     "arange": _factories.arange,
     "empty": _factories.empty,
     "fake": fake,
+    "from_bytes": _serializing.from_bytes,
+    "from_data": _factories.from_data,
     "ones": _factories.ones,
     "zeros": _factories.zeros,
 }
@@ -94,7 +128,7 @@ STATIC_METHODS: dict[str, Callable[..., Any]] = {
 def attach_methods() -> None:
     for name, op in GENERATED_METHODS.items():
         setattr(Tensor, name, PendingMethod(Tensor, name, _generated, op))
-    for name, member in (METHODS | PROPERTIES).items():
+    for name, member in (METHODS | PROPERTIES | _PROTOCOLS).items():
         setattr(Tensor, name, member)
     for name, function in STATIC_METHODS.items():
         setattr(Tensor, name, staticmethod(function))

@@ -1,4 +1,7 @@
-"""Views: other shapes and strides on the same memory."""
+"""Views: other shapes and strides on the same memory.
+
+A packed view that would start in the middle of a byte is a read-only copy instead.
+"""
 
 from __future__ import annotations
 
@@ -139,7 +142,7 @@ def select(x: Value, dim: int, index: int) -> Value:
     >>> ad.arange(6).reshape(2, 3).select(1, -1).tolist()
     [2, 5]
     """
-    return _select(x, as_axis("dim", dim, x.ndim), as_int("index", index))
+    return _addressable(_select(x, as_axis("dim", dim, x.ndim), as_int("index", index)))
 
 
 @view_op
@@ -154,7 +157,7 @@ def narrow(x: Value, dim: int, start: int, length: int) -> Value:
     first = as_int("start", start) + (size if start < 0 else 0)
     if first < 0 or as_int("length", length) < 0 or first + length > size:
         raise IndexError(f"start {start} and length {length} do not fit an axis of size {size}")
-    return x.narrow(axis, first, length)
+    return _addressable(x.narrow(axis, first, length))
 
 
 @view_op
@@ -177,10 +180,14 @@ def slice(
         columns.append(entries or (None,) * len(axes))
     for axis, *bounds in zip(axes, *columns, strict=True):
         x = _slice(x, axis, bounds)
-    return x
+    return _addressable(x)
 
 
 def subscript(x: Value, entries: tuple[Any, ...]) -> Value:
+    return _addressable(located(x, entries))
+
+
+def located(x: Value, entries: tuple[Any, ...]) -> Value:
     """`x[...]`. An entry is an int, None, an Ellipsis, or a slice as (start, stop, step)."""
     ellipses = entries.count(...)
     named = len(entries) - ellipses - entries.count(None)
@@ -197,6 +204,14 @@ def subscript(x: Value, entries: tuple[Any, ...]) -> Value:
             axis += 1
     check_shape(x.shape, x.dtype)
     return x
+
+
+def _addressable(x: Value) -> Value:
+    if not x.starts_mid_byte:
+        return x
+    duplicate = x.copy()
+    duplicate.buffer.writable = False  # A write would be meant for x, and never reach it.
+    return duplicate
 
 
 def _select(x: Value, axis: int, index: int) -> Value:

@@ -13,13 +13,15 @@ _RAMP = where(2 * INDEX < COUNT, FIRST + INDEX * STEP, LAST - (COUNT - 1 - INDEX
 
 
 def ramp(x: Value, start: Number, last: Number, step: Number) -> Value:
-    if x.dtype not in dtypes.ARITHMETIC:
-        raise TypeError(f"dtype cannot be complex or float8; got {x.dtype}")
     for number in (start, last, step):
         if number.type is int:
             x.program.require_range(number, dtypes.int64)
         if x.dtype._kind is dtypes.Kind.INTEGER and number is not step and x.numel:
             x.program.require_range(number, x.dtype)
     compute = dtypes.float64 if step.type is float else dtypes.int64
-    x.program.map(x, _RAMP, Position(), start, last, step, x.numel, compute=compute)
+    is_direct = not (x.dtype.is_complex or x.dtype in dtypes.PACKED)
+    values = x if is_direct else x.program.empty(x.shape, compute)
+    x.program.map(values, _RAMP, Position(), start, last, step, x.numel, compute=compute)
+    if not is_direct:
+        x.program.copy(x, values)
     return x

@@ -86,3 +86,56 @@ def test_fill_and_assignment(device):
     x[1] = 2**60 + 1
     x[:, ::3] = ad.tensor([7, 8], device=device)
     assert x.tolist() == [[7, 0, 0, 8], [7, 2**60 + 1, 2**60 + 1, 8], [7, 0, 0, 8]]
+
+
+@pytest.mark.parametrize(
+    ("source", "target"),
+    [
+        ("float32", "complex64"),
+        ("int64", "complex128"),
+        ("complex64", "complex128"),
+        ("complex128", "complex64"),
+        ("complex64", "bool"),
+    ],
+)
+def test_complex_conversions_are_pytorchs(device, source, target):
+    x = (
+        torch.complex(randn(5, 7, dtype=torch.float64), randn(5, 7, dtype=torch.float64, seed=1))
+        * 9
+    )
+    if target == "bool":
+        x[0, :6] = torch.tensor([0, 1e-45j, 1 - 1j, -0.0, complex(0, math.nan), 3e38 + 3e38j])
+    x = (x if "complex" in source else x.real).to(getattr(torch, source))
+    assert_equal(put(x, device, "transposed").cast(target), x.to(getattr(torch, target)))
+
+
+def test_complex_values_from_numbers_and_lookups(device):
+    x = ad.full((2, 2), 1 - 2j, device=device)
+    x[0, 1], x[1, 0] = 3, 0.5j
+    assert_equal(x, torch.tensor([[1 - 2j, 3], [0.5j, 1 - 2j]]))
+    found = ad.ops.embedding(ad.tensor([1], device=device), x, dtype=ad.complex128)
+    assert_equal(found, torch.tensor([[0.5j, 1 - 2j]], dtype=torch.complex128))
+    assert ad.ones(1, dtype=ad.complex64, device=device).item() == 1
+    assert ad.arange(0.5, 2, dtype=ad.complex64).tolist() == [0.5, 1.5]
+    assert ad.tensor([-3], ad.int4).cast(ad.complex64).tolist() == [-3]
+
+
+def test_an_imaginary_part_is_never_dropped():
+    x, z = ad.zeros(2), ad.tensor([1j, 2])
+    for write in (lambda: x.copy_(z), lambda: x.fill_(1j), lambda: z.cast(ad.int4)):
+        with pytest.raises(TypeError, match="complex"):
+            write()
+    assert x.tolist() == [0, 0]
+
+
+def test_fill_and_cast_like_leave_x_alone(device):
+    x = ad.zeros(2, dtype=ad.int64, device=device)
+    assert_equal(x.fill(4, device=device), torch.full((2,), 4))
+    assert x.tolist() == [0, 0]
+    elsewhere = ad.Tensor.fake(ad.FakeTensor(9, ad.float16, "cuda:3"))
+    for reference in (elsewhere, np.ones(1, np.float16), torch.ones(1).half().requires_grad_()):
+        assert_equal(x.cast_like(reference), torch.zeros(2).half())
+    with pytest.raises(TypeError, match="cast_like: reference must be"):
+        x.cast_like(3)
+    with pytest.raises(ValueError, match="fill: device is cuda:3"):
+        x.fill(1, device="cuda:3")

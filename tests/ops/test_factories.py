@@ -70,3 +70,9 @@ def test_the_factories_on_the_class():
     assert ad.Tensor([1, 2]).tolist() == ad.Tensor.arange(1, 3).tolist() == [1, 2]
     assert ad.Tensor.zeros(1).item() == 0 and ad.Tensor.ones(1).item() == 1
     assert ad.tensor([0.1], ad.bfloat16).item() == torch.tensor(0.1).bfloat16().item()
+
+
+@pytest.mark.parametrize("make", [ad.empty_like, ad.zeros_like, lambda x: ad.full_like(x, 2)])
+def test_the_like_of_a_fake_tensor_is_fake(make):
+    made = make(ad.Tensor.fake(ad.FakeTensor((2**30, 2**20), ad.int4, "cuda:5")))
+    assert (made.is_fake, made.nbytes, made.device) == (True, 2**49, ad.Device("cuda:5"))

@@ -78,6 +78,7 @@ FAMILY_OF = {
     "exp_": "_transcendental",
     "expand": "_movement",
     "fast_gelu": "_activation",
+    "fill": "_conversion",
     "fill_": "_conversion",
     "flatten": "_movement",
     "floor": "_rounding",

@@ -130,7 +130,7 @@ from ._comparison import (
     ne_,
 )
 from ._complex import conj, imag, real
-from ._conversion import cast, contiguous, copy_, fill_, zero_
+from ._conversion import cast, contiguous, copy_, fill, fill_, zero_
 from ._division import (
     div,
     div_,
@@ -309,6 +309,7 @@ __all__ = [
     "exp_",
     "expand",
     "fast_gelu",
+    "fill",
     "fill_",
     "flatten",
     "floor",

@@ -24,7 +24,8 @@ def cast(
     """x as the dtype `target`. It shares x's memory if nothing changes, unless `force_copy`.
 
     Floats round to nearest even; as in PyTorch, 16-bit ones by way of float32. Float to integer
-    truncates, saturates and turns NaN into 0. Narrowing an integer wraps.
+    truncates, saturates and turns NaN into 0. Narrowing an integer wraps. A complex x converts
+    only to a complex dtype or to bool.
 
     >>> ad.tensor([1.9, -1.9, 1e9]).cast(ad.int8).tolist()
     [1, -1, 127]
@@ -74,6 +75,30 @@ def copy_(x: TensorLike, src: TensorLike, *, target: Device | str | None = None)
     else:
         return plan(x, src)
     return _copy__op.call(x, src, target)
+
+
+_fill_op = Op("fill", "_conversion.fill")
+
+
+def fill(
+    x: TensorLike,
+    value: float,
+    *,
+    device: Device | str | None = None,
+    out: TensorLike | None = None,
+) -> Tensor:
+    """A new tensor like x, with `value` in every element. See `fill_`.
+
+    >>> ad.arange(2).fill(7).tolist()
+    [7, 7]
+    """
+    try:
+        plan = _fill_op.plans[x._layout, type(value), device, None if out is None else out._layout]
+    except _MISS:
+        pass
+    else:
+        return plan(x, value, out)
+    return _fill_op.call(x, value, device, out)
 
 
 _fill__op = Op("fill_", "_conversion.fill_")
