@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import adapter as ad
+from adapter._core.dtype import as_dtype, promote
 from tests.support import FLOATS, LAYOUTS, assert_equal, get, put, randn
 
 HALVES = [torch.float16, torch.bfloat16]
@@ -139,3 +140,13 @@ def test_fill_and_cast_like_leave_x_alone(device):
         x.cast_like(3)
     with pytest.raises(ValueError, match="fill: device is cuda:3"):
         x.fill(1, device="cuda:3")
+
+
+def test_complex_promotion_is_pytorchs_and_small_dtypes_have_none():
+    for first in ("complex64", "complex128"):
+        for second in ("int64", "float16", "float64", "complex128"):
+            expected = torch.promote_types(getattr(torch, first), getattr(torch, second))
+            assert promote(as_dtype(first), as_dtype(second)) is as_dtype(expected)
+    for small in (ad.float8_e5m2, ad.int4):
+        with pytest.raises(TypeError, match="not promoted"):
+            promote(small, ad.float32)
