@@ -6,7 +6,7 @@ array([0.25, 0.25, 0.25, 0.25], dtype=float32)
 """
 
 from . import ops
-from ._control import get_num_threads, set_num_threads, synchronize
+from ._control import empty_cache, get_num_threads, memory_stats, set_num_threads
 from ._core.device import Device
 from ._core.dtype import (
     DType,
@@ -38,6 +38,8 @@ from ._core.fake import FakeTensor
 from ._core.layout import Size
 from ._core.storage import Storage
 from ._core.tensor import Tensor
+from ._deferral import capture, eval, schedule, tracing
+from ._streams import Event, Stream, placement, synchronize
 from .ops._exchange import from_dlpack, from_numpy
 from .ops._factories import (
     arange,
@@ -60,18 +62,23 @@ __version__ = "0.1.0"
 __all__ = [
     "DType",
     "Device",
+    "Event",
     "FakeTensor",
     "Size",
     "Storage",
+    "Stream",
     "Tensor",
     "VendorError",
     "arange",
     "bfloat16",
     "bool",
+    "capture",
     "complex64",
     "complex128",
     "empty",
+    "empty_cache",
     "empty_like",
+    "eval",
     "explain",
     "eye",
     "float4_e2m1fn",
@@ -92,12 +99,16 @@ __all__ = [
     "int32",
     "int64",
     "linspace",
+    "memory_stats",
     "ones",
     "ones_like",
     "ops",
+    "placement",
+    "schedule",
     "set_num_threads",
     "synchronize",
     "tensor",
+    "tracing",
     "uint4",
     "uint8",
     "uint16",

@@ -1,8 +1,11 @@
-"""Process-wide settings and waits."""
+"""Process-wide settings, and memory."""
 
 from __future__ import annotations
 
-from ._backends import open_backends, threads
+from ._backends import backend_for, open_backends, threads
+from ._core.device import Device
+from ._core.errors import named_errors
+from ._core.scopes import current_device, refuse_capture
 from .ops._dispatch import forget_plans
 
 
@@ -27,8 +30,31 @@ def get_num_threads() -> int:
     return threads.count
 
 
-def synchronize() -> None:
-    """Wait for all queued work, and raise any error that it deferred."""
-    for backend in open_backends():
-        if backend.stream is not None:
-            backend.stream.synchronize()
+def memory_stats(device: Device | str | None = None) -> dict[str, int]:
+    """Bytes of a device's memory that the runtime has allocated; the default is the placement.
+
+    `allocated_bytes` are in use and `cached_bytes` are kept for reuse. Together they are
+    `reserved_bytes`, which have been at most `peak_reserved_bytes`. Imported, mapped and pinned
+    memory is not counted.
+
+    >>> sorted(ad.memory_stats("cpu"))
+    ['allocated_bytes', 'cached_bytes', 'peak_reserved_bytes', 'reserved_bytes']
+    """
+    with named_errors("memory_stats"):
+        backend = backend_for(current_device() if device is None else Device(device))
+    cached, reserved = backend.cached_bytes(), backend.reserve.bytes
+    return {
+        "allocated_bytes": max(reserved - cached, 0),
+        "cached_bytes": cached,
+        "reserved_bytes": reserved,
+        "peak_reserved_bytes": backend.reserve.peak,
+    }
+
+
+def empty_cache(device: Device | str | None = None) -> None:
+    """Give back the unused memory of a device, or of all. It waits for a GPU's work."""
+    refuse_capture("empty_cache", "waits on the host")
+    with named_errors("empty_cache"):
+        backends = open_backends() if device is None else [backend_for(Device(device))]
+    for backend in backends:
+        backend.empty_cache()

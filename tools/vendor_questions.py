@@ -27,9 +27,9 @@ def through_epilogue(epilogue: str, values: list[float]) -> list[float]:
     a, b, d = (Matrix(ad.float32, rows, columns, rows, 0, 4, False) for rows, columns in shapes)
     product = Product("question", backend.gpu, a, b, d, 1, epilogue, 0)
     workspace = ad.empty(product.workspace_bytes, dtype=ad.uint8, device=DEVICE)
-    with backend.stream:
+    with backend.default_queue:
         addresses = (x.data_ptr() for x in (column, ones, result, workspace))
-        product.run(int(backend.stream.handle), *addresses)
+        product.run(backend.default_queue.native_handle, *addresses)
     return list(result[0].tolist())
 
 

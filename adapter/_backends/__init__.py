@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from .._core.backend import Backend
 from .._core.device import CPU, Device
+from .._core.locks import SETUP_LOCK
 from .._core.storage import MemoryKind
-from .threads import SETUP_LOCK
 
 _backends: dict[Device, Backend] = {}
 

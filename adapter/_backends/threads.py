@@ -5,15 +5,8 @@ from __future__ import annotations
 import contextlib
 import math
 import os
-import threading
 
 MAX_THREADS = 1024
-# Held to open a backend and to compile for the CPU. A fork waits for it, so that no child inherits
-# either half done.
-SETUP_LOCK = threading.RLock()
-os.register_at_fork(
-    before=SETUP_LOCK.acquire, after_in_parent=SETUP_LOCK.release, after_in_child=SETUP_LOCK.release
-)
 
 
 def _default_count() -> int:

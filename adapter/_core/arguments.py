@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from .dtype import DType
 from .formula import Formula
+from .primitives import Chain
 from .value import Number, Value
 
 
@@ -34,7 +35,7 @@ class Extents(NamedTuple):
 class Constant(NamedTuple):
     """An option that is compiled into the kernel."""
 
-    value: int | bool | DType | Formula
+    value: int | bool | DType | Formula | Chain
 
 
 class ExtentsForm(NamedTuple):

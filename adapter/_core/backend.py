@@ -3,31 +3,48 @@
 from __future__ import annotations
 
 import abc
+import weakref
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .device import Device
-from .storage import MemoryKind, Storage, Stream
+from .queue import Queue
+from .scopes import scopes
+from .storage import MemoryKind, Reserve, Storage
 from .tensor import Tensor
 
+if TYPE_CHECKING:
+    from .script import Script
 
-class Backend(abc.ABC):
-    """One device: its memory, its default stream, and a lowering for each primitive."""
 
-    device: Device
+class Target:
+    """What planning needs of a device."""
+
     is_fake = False
-    # None where an op has finished when it returns. Otherwise also a context manager, entered
-    # around each op's launches.
-    stream: Stream | None
     # A lowering takes a primitive and adds its launches to the primitive's program.
     lowerings: Mapping[type, Callable[[Any], None]]
 
-    @abc.abstractmethod
-    def allocator(self, nbytes: int) -> Callable[[], Storage]:
-        """A function that returns new storage of that size. Plans make it once and keep it."""
+    def __init__(self, queue: Queue, device: Device) -> None:
+        self.device = device
+        self.default_queue = queue
+
+    def current_queue(self) -> Queue:
+        return scopes.queues.get(self.device, self.default_queue)
+
+
+class Backend(Target, abc.ABC):
+    """One device: its memory, its queues, and a lowering for each primitive."""
+
+    reserve: Reserve
+
+    def __init__(self, queue: Queue) -> None:
+        super().__init__(queue, queue.device)
+        self.queues = weakref.WeakSet([queue])
 
     def allocate(self, nbytes: int) -> Storage:
-        return self.allocator(nbytes)()
+        queue = self.current_queue()
+        with queue:
+            return queue.allocate(nbytes)
 
     @abc.abstractmethod
     def adopt(
@@ -40,6 +57,19 @@ class Backend(abc.ABC):
         return None
 
     @abc.abstractmethod
+    def new_queue(self) -> Queue: ...
+
+    @abc.abstractmethod
+    def replayer(self, script: Script) -> Callable[..., object]:
+        """One launch that does all of a script. Its operands are the script's open addresses."""
+
+    @abc.abstractmethod
+    def cached_bytes(self) -> int: ...
+
+    @abc.abstractmethod
+    def empty_cache(self) -> None: ...
+
+    @abc.abstractmethod
     def describe(self) -> dict[str, str]:
         """Facts for `adapter info`."""
 
@@ -48,9 +78,19 @@ class GpuBackend(Backend):
     """A device with memory of its own."""
 
     @abc.abstractmethod
-    def transfer(self, target: Tensor, source: Tensor) -> None:
-        """Copy between equal row-major tensors: one here, one on the host or on another GPU."""
+    def transfer(self, target: Tensor, source: Tensor, waits: bool) -> None:
+        """Copy between equal row-major tensors: one here, one on the host or on another GPU.
+
+        Unless it `waits`, the host's side must be pinned.
+        """
+
+    @abc.abstractmethod
+    def allocate_pinned(self, nbytes: int) -> Storage: ...
 
     @abc.abstractmethod
     def follow(self, handle: int) -> None:
         """Queue this thread's later work behind all that another library's stream holds."""
+
+    @abc.abstractmethod
+    def wrap_stream(self, handle: int, owner: object) -> Queue:
+        """A queue on another library's stream, which is valid for as long as `owner` lives."""

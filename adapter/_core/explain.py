@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
+
+from .scopes import changed, scopes
 
 
 class Step(NamedTuple):
@@ -36,14 +37,9 @@ class Explanation:
         return "\n".join(map(str, self.steps)) or "nothing is launched"
 
 
-# The steps seen so far, for each thread that is inside `explain`. Plans test it on every call.
-listeners: dict[int, list[Step]] = {}
-
-
 def report(steps: Iterable[Step]) -> None:
-    seen = listeners.get(threading.get_ident())
-    if seen is not None:
-        seen.extend(steps)
+    if scopes.steps is not None:
+        scopes.steps += steps
 
 
 def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation:
@@ -55,13 +51,10 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Expla
     >>> ad.explain(x.T.reshape, 6)
     reshape on cpu: adapter map_elements, copying x float32[3, 2]
     """
-    thread = threading.get_ident()
-    outermost = thread not in listeners
-    seen = listeners.setdefault(thread, [])
-    first = len(seen)
+    steps: list[Step] = []
     try:
-        result = function(*args, **kwargs)
+        with changed(steps=steps):
+            result = function(*args, **kwargs)
     finally:
-        if outermost:
-            del listeners[thread]
-    return Explanation(seen[first:], result)
+        report(steps)
+    return Explanation(steps, result)

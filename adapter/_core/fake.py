@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import collections
 import operator
-from collections.abc import Callable, Sequence
-from typing import NoReturn
+from collections.abc import Sequence
 
-from .backend import Backend
+from .backend import Target
 from .device import Device
 from .dtype import DType, as_dtype
 from .errors import named_errors
 from .layout import Shape, Size, check_shape, dense_strides, intern_layout
+from .queue import HOST, Queue
 from .scopes import current_device
 from .storage import Storage
 from .tensor import Tensor, make_tensor
@@ -67,28 +66,20 @@ def fake(spec: FakeTensor) -> Tensor:
 def make_fake(shape: Shape, dtype: DType, device: Device) -> Tensor:
     strides, alignment = dense_strides(shape), device._max_alignment
     layout = intern_layout(dtype, shape, strides, alignment, device, True, True)
-    return make_tensor(layout, 0, _NO_MEMORY)
+    return make_tensor(layout, 0, NO_MEMORY)
 
 
-class FakeBackend(Backend):
+class FakeTarget(Target):
     """Plans for fake tensors: nothing is compiled, allocated or launched."""
 
     is_fake = True
 
     def __init__(self, device: Device) -> None:
-        self.device = device
-        self.stream = None
-        self.lowerings = collections.defaultdict(lambda: lambda primitive: None)
+        super().__init__(HOST, device)
 
-    def allocator(self, nbytes: int) -> Callable[[], Storage]:
-        return lambda: _NO_MEMORY
-
-    def adopt(self, *memory: object, **options: object) -> NoReturn:
-        raise TypeError("a fake tensor has no memory")
-
-    def describe(self) -> dict[str, str]:
-        return {}
+    def current_queue(self) -> Queue:
+        return HOST
 
 
-_NO_MEMORY = object.__new__(Storage)
-_NO_MEMORY._address = _NO_MEMORY.nbytes = 0
+NO_MEMORY = object.__new__(Storage)
+NO_MEMORY._address = NO_MEMORY.nbytes = 0

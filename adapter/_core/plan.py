@@ -1,4 +1,4 @@
-"""Turns a Program into the function that a repeat call runs.
+"""Turns a Recipe into the function that a repeat call runs.
 
 That function is straight-line Python: allocate, launch, wrap. Its text depends only on the
 program's structure, so it is compiled once and a new shape merely binds other values to it.
@@ -7,150 +7,127 @@ program's structure, so it is compiled once and a new shape merely binds other v
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
-from .explain import Step, listeners, report
-from .layout import byte_span, intern_layout
-from .program import Program
+from . import host_memory
+from .fake import NO_MEMORY
+from .layout import Layout
+from .queue import HOST
+from .scopes import detours
 from .tensor import Tensor
 from .value import Buffer, Number, Value
+
+if TYPE_CHECKING:
+    from .recipe import Recipe
 
 Plan = Callable[..., Any]
 
 
-def build_plan(
-    program: Program,
-    arguments: Sequence[Value | Number | None],
-    results: Value | tuple[Value, ...],
-    in_place_safe: bool,
-    retry_with_copy: Callable[..., Any],
-) -> Plan:
-    """A function of the op's tensors and numbers, in the order of `arguments`.
+def write_plan(recipe: Recipe, detour: Callable[..., Any] | None = None) -> Plan:
+    """A function of a queue and of arguments that have been checked.
 
-    If argument i shares memory with the destination, it returns `retry_with_copy(i, *arguments)`.
-    `in_place_safe` exempts an argument that is the very same view as the destination.
+    With a `detour`, it takes only the arguments, checks them, and uses the default queue.
     """
-    writer = _PlanWriter(program, len(arguments))
-    writer.guard_numbers()
-    if program.launches:
-        for argument in arguments:
-            if isinstance(argument, Value):
-                writer.guard_overlap(argument, in_place_safe, retry_with_copy)
-        writer.announce()
-    writer.launch_all(results if isinstance(results, tuple) else (results,))
-    return writer.finish(results)
+    recipe.program.lower()
+    writer = _PlanWriter(recipe)
+    if detour is None:
+        writer.launch_all("queue")
+        return writer.finish("queue, ")
+    writer.guard(detour)
+    queue = recipe.program.backend.default_queue
+    writer.launch_all(None if queue is HOST else writer.bind(queue))
+    return writer.finish("")
 
 
 class _PlanWriter:
-    def __init__(self, program: Program, argument_count: int) -> None:
-        self._program = program
-        self._parameters = ", ".join([f"arg{index}" for index in range(argument_count)])
+    def __init__(self, recipe: Recipe) -> None:
+        self._recipe = recipe
+        self._program = recipe.program
+        self._parameters = ", ".join([f"arg{index}" for index in range(len(recipe.arguments))])
         self._lines: list[str] = []
         self._bound: list[object] = []
         self._storages: dict[Buffer, str] = {}
 
-    def _bind(self, value: object) -> str:
+    def bind(self, value: object) -> str:
         self._bound.append(value)
         return f"bound{len(self._bound) - 1}"
 
-    def guard_numbers(self) -> None:
+    def guard(self, detour: Callable[..., Any]) -> None:
+        recipe, parameters = self._recipe, self._parameters
+        self._lines.append(
+            f"if detours: return {self.bind(detour)}({self.bind(recipe)}, {parameters})"
+        )
         for number, guard in self._program.guards:
-            self._lines.append(f"{self._bind(guard)}(arg{number.argument})")
+            self._lines.append(f"{self.bind(guard)}({self._operand(number)})")
+        for position, above, below, spares_same_view in recipe.overlaps:
+            gap = f"arg{position}._address - arg{recipe.written}._address"
+            test = f"{self.bind(above)} < {gap} < {self.bind(below)}"
+            test += f" and {gap}" * spares_same_view
+            self._lines.append(
+                f"if {test}: return {self.bind(recipe.retry)}({position}, {parameters})"
+            )
 
-    def guard_overlap(self, source: Value, in_place_safe: bool, retry: Callable[..., Any]) -> None:
-        out = self._program.destination
-        if out is None or source is out or 0 in source.shape or 0 in out.shape:
-            return
-        # Addresses decide, not storages: one buffer may have been imported twice.
-        source_low, source_end = byte_span(source.shape, source.strides, source.dtype)
-        out_low, out_end = byte_span(out.shape, out.strides, out.dtype)
-        position = source.buffer.argument
-        gap = f"arg{position}._address - arg{out.buffer.argument}._address"
-        test = f"{self._bind(out_low - source_end)} < {gap} < {self._bind(out_end - source_low)}"
-        alike = (source.dtype, source.shape, source.strides) == (out.dtype, out.shape, out.strides)
-        if in_place_safe and alike:
-            test += f" and {gap}"
-        self._lines.append(f"if {test}: return {self._bind(retry)}({position}, {self._parameters})")
-
-    def announce(self) -> None:
-        program = self._program
-        steps = [
-            Step(program.op, str(program.backend.device), library, kernel, _describe(copied))
-            for _, _, library, kernel, copied in program.launches
-        ]
-        self._lines.append(f"if listeners: report({self._bind(steps)})")
-
-    def launch_all(self, results: tuple[Value, ...]) -> None:
+    def launch_all(self, queue: str | None) -> None:
+        """Without a queue, the calling thread does the work and nothing needs ordering."""
         program = self._program
         operands = [operand for launch in program.launches for operand in launch.operands]
-        used = [operand.buffer for operand in operands if isinstance(operand, Value)]
+        used = dict.fromkeys([x.buffer for x in operands if isinstance(x, Value)])
         body = []
-        for buffer in dict.fromkeys([*used, *[result.buffer for result in results]]):
-            if buffer.argument is not None:
+        for buffer in used | dict.fromkeys([result.buffer for result in self._recipe.results]):
+            if program.backend.is_fake:
+                self._storages[buffer] = self.bind(NO_MEMORY)
+            elif buffer.argument is not None:
                 self._storages[buffer] = f"arg{buffer.argument}._storage"
             elif buffer.constant is not None:
-                self._storages[buffer] = self._bind(buffer.constant._storage)
+                self._storages[buffer] = self.bind(buffer.constant._storage)
             else:
                 name = self._storages[buffer] = f"storage{len(self._storages)}"
-                body.append(f"{name} = {self._bind(program.backend.allocator(buffer.nbytes))}()")
-        on_stream = program.backend.stream is not None and (body or used)
-        stream = self._bind(program.backend.stream) if on_stream else None
-        if stream:
-            written = program.destination and program.destination.buffer
-            for buffer in dict.fromkeys(used):
-                if buffer.argument is not None or buffer.constant is not None:
-                    use = "write" if buffer is written else "read"
-                    body.append(f"{stream}.before_{use}({self._storages[buffer]})")
+                if queue:
+                    body.append(f"{name} = {queue}.allocate({self.bind(buffer.nbytes)})")
+                else:
+                    body.append(f"{name} = {self.bind(host_memory.allocator(buffer.nbytes))}()")
+        for buffer in used if queue else ():
+            if buffer.argument is not None or buffer.constant is not None:
+                is_written = buffer.argument is not None and buffer.argument == self._recipe.written
+                use = "write" if is_written else "read"
+                body.append(f"{queue}.before_{use}({self._storages[buffer]})")
         for launch in program.launches:
-            passed = ", ".join([self._operand(operand) for operand in launch.operands])
-            body.append(f"{self._bind(launch.run)}({passed})")
-        self._lines += [f"with {stream}:", *[f"    {line}" for line in body]] if stream else body
+            run, passed = self.bind(launch.run), ", ".join(map(self._operand, launch.operands))
+            body.append(f"{queue}.launch({run}, {passed})" if queue else f"{run}({passed})")
+        if queue and body:
+            body = [f"with {queue}:", *[f"    {line}" for line in body]]
+        self._lines += body
 
     def _operand(self, operand: Value | Number) -> str:
         if isinstance(operand, Number):
             return f"arg{operand.argument}.{operand.part}".rstrip(".")
         buffer = operand.buffer
         if buffer.constant is not None:
-            return self._bind(buffer.constant._address + operand.offset)
+            return self.bind(buffer.constant._address + operand.offset)
         if buffer.argument is None:
             base = f"{self._storages[buffer]}._address"
         else:
             base = f"arg{buffer.argument}._address"
-        return f"{base} + {self._bind(operand.offset)}" if operand.offset else base
+        return f"{base} + {self.bind(operand.offset)}" if operand.offset else base
 
-    def _wrap(self, result: Value, name: str) -> str:
+    def _wrap(self, result: Value, layout: Layout, name: str) -> str:
         if result is self._program.destination:
             return f"arg{result.buffer.argument}"
-        layout = intern_layout(
-            result.dtype,
-            result.shape,
-            result.strides,
-            result.alignment,
-            self._program.backend.device,
-            result.buffer.writable,
-            *([True] if self._program.backend.is_fake else []),
-        )
         self._lines += [
             f"{name} = new(Tensor)",
-            f"{name}._layout = {self._bind(layout)}",
+            f"{name}._layout = {self.bind(layout)}",
             f"{name}._address = {self._operand(result)}",
             f"{name}._storage = {self._storages[result.buffer]}",
         ]
         return name
 
-    def finish(self, results: Value | tuple[Value, ...]) -> Plan:
-        if isinstance(results, tuple):
-            names = [self._wrap(result, f"result{i}") for i, result in enumerate(results)]
-            returned = f"({', '.join(names)},)"
-        else:
-            returned = self._wrap(results, "result")
-        bind = _compile(len(self._bound), self._parameters, (*self._lines, f"return {returned}"))
-        return bind(*self._bound)
-
-
-def _describe(value: Value | None) -> str | None:
-    return f"{value.name} {value.dtype}{list(value.shape)}" if value else None
+    def finish(self, first_parameter: str) -> Plan:
+        results = enumerate(zip(self._recipe.results, self._recipe.layouts, strict=True))
+        names = [self._wrap(result, layout, f"result{i}") for i, (result, layout) in results]
+        returned = ", ".join(names) + "," * self._recipe.returns_tuple
+        lines = (*self._lines, f"return {returned}")
+        return _compile(len(self._bound), first_parameter + self._parameters, lines)(*self._bound)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -163,12 +140,7 @@ def _compile(bound_count: int, parameters: str, lines: tuple[str, ...]) -> Calla
             "    return plan",
         ]
     )
-    scope: dict[str, Any] = {
-        "new": object.__new__,
-        "Tensor": Tensor,
-        "listeners": listeners,
-        "report": report,
-    }
+    scope: dict[str, Any] = {"new": object.__new__, "Tensor": Tensor, "detours": detours}
     exec(compile(source, "<adapter plan>", "exec"), scope)
     bind: Callable[..., Plan] = scope["bind"]
     return bind

@@ -29,6 +29,30 @@ class Map(NamedTuple):
     compute: DType
 
 
+class Stage(NamedTuple):
+    """One Map of a chain. Its result is rounded to `dtype`, as if it had been stored.
+
+    `sources` count the chain's inputs first, and then the stages.
+    """
+
+    formula: Formula
+    sources: tuple[int, ...]
+    compute: DType
+    dtype: DType
+
+
+class Chain(tuple[Stage, ...]):
+    __slots__ = ()
+
+
+class FusedMap(NamedTuple):
+    """out = the chain's last stage, bit for bit as separate Maps would give it."""
+
+    out: Value
+    chain: Chain
+    inputs: tuple[Value | Number, ...]
+
+
 class Lookup(NamedTuple):
     """Indices into an axis of `size` entries that lie `stride` elements apart.
 
@@ -125,4 +149,6 @@ class Attention(NamedTuple):
     softcap: float
 
 
-Primitive = Map | Gather | Scatter | ArgMax | Matmul | Softmax | RmsNorm | Rotary | Attention
+Primitive = (
+    Map | FusedMap | Gather | Scatter | ArgMax | Matmul | Softmax | RmsNorm | Rotary | Attention
+)

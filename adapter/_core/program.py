@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from .backend import Backend
+from .backend import Target
 from .copying import emit_copy
 from .dtype import ARITHMETIC, DType, integer_range
 from .errors import named_errors
@@ -18,7 +18,10 @@ from .value import Buffer, Number, Value
 
 
 class Launch(NamedTuple):
-    """`run` is called with the address of each Value and the value of each Number."""
+    """`run` is called with the address of each Value and the value of each Number.
+
+    On a GPU, the queue comes before those.
+    """
 
     run: Callable[..., object]
     operands: Sequence[Value | Number]
@@ -30,10 +33,13 @@ class Launch(NamedTuple):
 class Program:
     """Ops ask it for memory and emit primitives; the backend turns those into launches."""
 
-    def __init__(self, op: str, backend: Backend) -> None:
+    def __init__(self, op: str, backend: Target) -> None:
         self.op = op
         self.backend = backend
+        # Each with the value that it merely copies, if any.
+        self.primitives: list[tuple[Primitive, Value | None]] = []
         self.launches: list[Launch] = []
+        self._is_lowering = False
         # Each is called with a Number's value before anything is launched, and may raise.
         self.guards: list[tuple[Number, Callable[[float], None]]] = []
         # What the caller passed as `out=`, or the tensor that an in-place op changes.
@@ -102,8 +108,25 @@ class Program:
         self.guards.append((number, guard))
 
     def emit(self, primitive: Primitive) -> None:
-        if 0 not in primitive.out.shape:
+        if 0 in primitive.out.shape:
+            return
+        if self._is_lowering:
             self.backend.lowerings[type(primitive)](primitive)
+        else:
+            self.primitives.append((primitive, self._copying))
+
+    def lower(self) -> None:
+        """Turn the primitives into launches, once. This compiles, so a traced op puts it off."""
+        if self._is_lowering or self.backend.is_fake:
+            return
+        self._is_lowering = True
+        try:
+            for primitive, copied in self.primitives:
+                self._copying = copied
+                self.emit(primitive)
+        except BaseException:
+            self._is_lowering, self.launches = False, []
+            raise
 
     def launch(
         self,
@@ -124,3 +147,9 @@ class Program:
         outer, self._copying = self._copying, self._copying or source
         emit_copy(out, source.broadcast(out.shape))
         self._copying = outer
+
+
+def read_number(number: Number, arguments: Sequence[Any]) -> Any:
+    """Its value in one call."""
+    value = arguments[number.argument]
+    return getattr(value, number.part) if number.part else value

@@ -2,18 +2,61 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
+from collections.abc import Iterator, Mapping
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
 
 from .device import CPU, Device
+
+if TYPE_CHECKING:
+    from .explain import Step
+    from .queue import Queue
+    from .recorder import Recorder
+
+# Whatever, in any thread, keeps an op from simply running on the default stream: a scope, a traced
+# tensor, or queued work on host memory. A plan tests only whether this is empty.
+detours: set[object] = set()
 
 
 class _Scopes(threading.local):
     device: Device = CPU
+    queues: Mapping[Device, Queue] = MappingProxyType({})
+    tracing = False
+    recorder: Recorder | None = None
+    steps: list[Step] | None = None
 
 
 scopes = _Scopes()
+_USUAL: tuple[object, ...] = (None, False, {})
 
 
 def current_device() -> Device:
     """Where this thread makes a tensor when no device is named."""
     return scopes.device
+
+
+@contextlib.contextmanager
+def changed(**settings: Any) -> Iterator[None]:
+    """A scope in which this thread has other settings."""
+    before = {name: getattr(scopes, name) for name in settings}
+    token = object()
+    try:
+        if any(value not in _USUAL for name, value in settings.items() if name != "device"):
+            detours.add(token)
+        vars(scopes).update(settings)
+        yield
+    finally:
+        vars(scopes).update(before)
+        detours.discard(token)
+
+
+def suspended() -> contextlib.AbstractContextManager[None]:
+    """A scope for the runtime's own work, which is no part of what the user traces or captures."""
+    return changed(device=CPU, queues={}, tracing=False, recorder=None)
+
+
+def refuse_capture(op: str, reason: str) -> None:
+    if scopes.recorder is not None:
+        raise RuntimeError(f"{op}: cannot be captured, since it {reason}")

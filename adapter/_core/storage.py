@@ -1,13 +1,17 @@
-"""Memory shared by a tensor and its views, and the order in which streams may touch it."""
+"""Memory shared by a tensor and its views."""
 
 from __future__ import annotations
 
-import abc
 import enum
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from .device import CPU, Device
+from .locks import QUEUE_LOCK
+from .usage import Usage, usage_of
+
+if TYPE_CHECKING:
+    from .state import TensorState
 
 
 class MemoryKind(enum.Enum):
@@ -17,81 +21,60 @@ class MemoryKind(enum.Enum):
 
 
 class Storage:
-    """`nbytes` of memory on a device, alive for as long as this or a tensor on it is."""
+    """`nbytes` of memory on a device, alive for as long as this or a tensor on it is.
 
+    >>> ad.Storage(16).nbytes, ad.ones(3)[1:].storage().nbytes
+    (16, 12)
+    """
+
+    # `import adapter` supplies it.
     _allocate: Callable[[int, Device | str | None], Storage]
 
+    # Subclasses give the memory back. The defaults spare each allocation from setting them.
     nbytes: int
     device: Device = CPU
     _address: int
     _kind = MemoryKind.ORDINARY
     _writable = True
+    _usage: Usage | None = None
+    # Whether another library, and so perhaps another storage, has these bytes too.
+    _shared = False
+    # Whether it only stands for the result of traced work. Its tensors' addresses are offsets.
+    _is_pending = False
 
     def __init__(self, nbytes: int, device: Device | str | None = None) -> None:
-        self._owner: object = Storage._allocate(nbytes, device)
-        self._address, self.nbytes, self.device = self._owner._address, nbytes, self._owner.device
+        self._stand_for(Storage._allocate(nbytes, device))
 
     def data_ptr(self) -> int:
         """The address of the first byte."""
         return self._address
 
-    def hand_over(self, consumer_stream: int | None) -> None:
-        """Make the contents safe to use on a DLPack consumer's stream."""
-        if consumer_stream not in (None, -1):
-            raise ValueError(f"stream must be None for a CPU tensor; got {consumer_stream!r}")
+    def _stand_for(self, other: Storage) -> None:
+        self._owner: object = other
+        self._address, self.nbytes, self.device = other._address, other.nbytes, other.device
+        self._kind, self._shared = other._kind, True
+        with QUEUE_LOCK:
+            self._usage = usage_of(other)
 
-    def synchronize(self) -> None:
-        """Wait until the contents are final."""
+    def _schedule(self) -> None:
+        """Launch the traced work that gives pending storage its memory."""
+
+    def _share(self, view: TensorState, source: TensorState) -> None:
+        view._layout, view._address, view._storage = source._layout, source._address, self
+
+    def __repr__(self) -> str:
+        return f"Storage({self.nbytes}, '{self.device}')"
 
     def __reduce__(self) -> NoReturn:
-        raise TypeError("a tensor's memory cannot be pickled; use tolist() or numpy()")
+        raise TypeError("a Storage cannot be pickled or copied; use a tensor on it")
 
 
-class QueuedStorage(Storage):
-    """Storage whose work runs later, on streams.
+class Reserve:
+    """Counts the bytes that a device's allocator has taken from the system."""
 
-    `writer` wrote it last and `readers` have read it since. `borrowers` belong to other
-    frameworks: their work is invisible, so they count as users for as long as the memory lives.
-    """
+    def __init__(self) -> None:
+        self.bytes = self.peak = 0
 
-    writer: Stream
-    readers: tuple[Stream, ...]
-    borrowers: tuple[User, ...]
-
-    def users(self) -> tuple[User, ...]:
-        return (self.writer, *self.readers, *self.borrowers)
-
-    def synchronize(self) -> None:
-        self.writer.synchronize()
-
-
-class User(abc.ABC):
-    """Work that a stream can be made to wait for."""
-
-    @abc.abstractmethod
-    def record(self) -> Any:
-        """An event that follows all the work queued so far. The caller destroys it."""
-
-
-class Stream(User):
-    """A queue of work. An event is recorded only when storage passes from one to another."""
-
-    @abc.abstractmethod
-    def wait_for(self, other: User) -> None:
-        """Queue later work behind all that `other` holds now, without blocking the host."""
-
-    @abc.abstractmethod
-    def synchronize(self) -> None:
-        """Block until the queue is empty, then raise any error that its work deferred."""
-
-    def before_read(self, storage: QueuedStorage) -> None:
-        if storage.writer is not self and self not in storage.readers:
-            self.wait_for(storage.writer)
-            storage.readers += (self,)
-
-    def before_write(self, storage: QueuedStorage) -> None:
-        for user in storage.users():
-            if user is not self:
-                self.wait_for(user)
-        storage.writer = self
-        storage.readers = ()
+    def change(self, nbytes: int) -> None:
+        self.bytes += nbytes
+        self.peak = max(self.peak, self.bytes)

@@ -14,11 +14,12 @@ import numpy as np
 
 from .._core.errors import named_errors
 from .._core.layout import dense_strides, intern_layout
+from .._core.scopes import scopes
 from .._core.tensor import Tensor
 from ._declare import DECLARATIONS, Declaration
 from ._exchange import as_tensor
 from ._options import PLAIN_OPTIONS, as_option
-from ._transfer import transfer
+from ._transfer import transfer, transfer_into
 
 Plan = Callable[..., Any]
 # Per op. A full table starts afresh: plans in use come back at the cost of one miss each.
@@ -60,6 +61,7 @@ class Op:
         self.in_place = name.endswith("_")
         self._declared_at = declared_at
         self.plans: dict[tuple[Any, ...], Plan] = {}
+        self.traced_plans: dict[tuple[Any, ...], Plan] = {}
         _OPS.append(self)
 
     @functools.cached_property
@@ -96,35 +98,47 @@ class Op:
                     value = _as_argument(name, role, value)
                 arguments.append(value)
                 key.append(_key_of(value))
-            if self.declaration.moves:
-                self._bring_over(key, arguments)
+            if self.declaration.moves and self._bring_over(key, arguments):
+                return arguments[0]
             plan = self._plan_for(tuple(key))
         return plan(*arguments)
 
     def _plan_for(self, key: tuple[Any, ...]) -> Plan:
-        plan = self.plans.get(key)
+        plan = self.plans.get(key) or (self.traced_plans.get(key) if scopes.tracing else None)
         if plan is None:
-            plan = _deferred("_planning").make_plan(self, key)
-            if len(self.plans) >= PLAN_LIMIT:
-                self.plans.clear()
-            self.plans[key] = plan
+            planning = _deferred("_planning")
+            recipe = planning.make_recipe(self, key)
+            defers = scopes.tracing and recipe.written is None and recipe.program.primitives
+            if defers and not recipe.program.backend.is_fake:
+                table, plan = self.traced_plans, planning.traced_plan_of(recipe)
+            else:
+                table, plan = self.plans, planning.plan_of(recipe)
+            if len(table) >= PLAN_LIMIT:
+                table.clear()
+            table[key] = plan
         return plan
 
-    def _bring_over(self, key: list[Any], arguments: list[Any]) -> None:
+    def _bring_over(self, key: list[Any], arguments: list[Any]) -> bool:
+        """Move the source to the destination's device. True if that has done the op's work."""
         slot = [parameter.name for parameter in self.parameters].index(self.declaration.moves or "")
-        device, layout = key[0].device, key[slot]
+        wanted, layout = key[0], key[slot]
+        device = wanted.device
         if layout.device is device:
-            return
-        strides = dense_strides(layout.shape)
-        alignment = device._max_alignment
-        fake = [True] if layout.fake or key[0].fake else []
-        key[slot] = intern_layout(
-            layout.dtype, layout.shape, strides, alignment, device, True, *fake
-        )
+            return False
+        facts = (layout.dtype, layout.shape, dense_strides(layout.shape), device._max_alignment)
+        fake = [True] if layout.fake or wanted.fake else []
+        key[slot] = intern_layout(*facts, device, True, *fake)
         self._plan_for(tuple(key))  # Bad arguments raise here, before anything has moved.
+        if fake:
+            return False
         position = sum(p.role is not Role.OPTION for p in self.parameters[:slot])
-        if not fake:
-            arguments[position] = transfer(row_major(arguments[position]), device, self.name)
+        source, target = row_major(arguments[position]), arguments[0]
+        is_alike = (wanted.dtype, wanted.shape) == (layout.dtype, layout.shape)
+        if is_alike and target.is_contiguous() and wanted.dtype._bits * target.numel() % 8 == 0:
+            transfer_into(target, source, self.name)
+            return True
+        arguments[position] = transfer(source, device, self.name)
+        return False
 
 
 @functools.cache
@@ -150,15 +164,20 @@ def _as_argument(name: str, role: Role, value: object) -> object:
         for number_type in _NUMBER_TYPES:
             if isinstance(value, number_type):
                 return number_type(value)
-        if role in _NUMBER_ROLES or not any(hasattr(value, name) for name in _ARRAY_PROTOCOLS):
+        if role in _NUMBER_ROLES or not speaks_arrays(value):
             wanted = "a number" if role in _NUMBER_ROLES else "a tensor or a number"
             raise TypeError(f"{name} must be {wanted}; got {value!r:.80}")
     return as_tensor(value, name)
 
 
+def speaks_arrays(value: object) -> bool:
+    return any(hasattr(value, name) for name in _ARRAY_PROTOCOLS)
+
+
 def forget_plans() -> None:
     for op in _OPS:
         op.plans.clear()
+        op.traced_plans.clear()
 
 
 def row_major(tensor: Tensor) -> Tensor:

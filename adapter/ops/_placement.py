@@ -2,19 +2,29 @@
 
 from __future__ import annotations
 
-from .._core.device import Device
+from collections.abc import Callable
+from typing import Any
+
+from .._core.device import CPU, Device
 from .._core.dtype import DType, as_dtype, check_convertible
 from .._core.errors import named_errors
+from .._core.scopes import refuse_capture
 from .._core.tensor import Tensor
 from ._dispatch import row_major
-from ._generated import cast
-from ._transfer import transfer
+from ._generated import cast, copy_
+from ._transfer import allocate_pinned, is_pinned, transfer
 
 
-def to(x: Tensor, device: Device | DType | str | None = None, dtype: DType | None = None) -> Tensor:
+def to(
+    x: Tensor,
+    device: Device | DType | str | None = None,
+    dtype: DType | None = None,
+    non_blocking: bool = False,
+) -> Tensor:
     """`to(dtype)` or `to(device, dtype=None)`. It shares x's memory if nothing changes.
 
-    A copy between the host and a GPU waits for that GPU's stream.
+    A copy between the host and a GPU waits, unless the host's side is pinned memory that no other
+    library has. With `non_blocking`, any pinned memory will do, and a result on the host is pinned.
 
     >>> ad.arange(2).to("cpu", ad.float16).tolist()
     [0.0, 1.0]
@@ -26,8 +36,21 @@ def to(x: Tensor, device: Device | DType | str | None = None, dtype: DType | Non
         dtype = x.dtype if dtype is None else as_dtype(dtype)
         check_convertible(x.dtype, dtype)
         if target is not x.device:
-            x = transfer(row_major(x), target, "to")
+            x = transfer(row_major(x), target, "to", non_blocking)
         return x if dtype is x.dtype else cast(x, dtype)
+
+
+def pin_memory(x: Tensor) -> Tensor:
+    """A CPU tensor in page-locked memory, which a GPU can copy while the host goes on.
+
+    It is x itself if that is pinned already. It needs a GPU.
+    """
+    if x.device is not CPU:
+        raise ValueError(f"pin_memory: the tensor is on {x.device}; only CPU tensors can be pinned")
+    if x.is_fake or is_pinned(x):
+        return x
+    refuse_capture("pin_memory", "allocates page-locked memory")
+    return copy_(allocate_pinned(x.shape, x.dtype), x)
 
 
 def _names_a_dtype(value: object) -> bool:
@@ -38,3 +61,9 @@ def _names_a_dtype(value: object) -> bool:
     except TypeError:
         return False
     return True
+
+
+PLACEMENT_METHODS: dict[str, Callable[..., Any]] = {
+    "is_pinned": is_pinned,
+    "pin_memory": pin_memory,
+}

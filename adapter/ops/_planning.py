@@ -1,25 +1,43 @@
-"""Runs a declaration on the layouts in a key, and returns the plan."""
+"""Runs a declaration on the layouts in a key, and makes plans of the outcome."""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._backends import backend_for
+from .._core.detour import detour
 from .._core.device import Device
-from .._core.fake import FakeBackend
+from .._core.fake import FakeTarget
 from .._core.layout import Layout
-from .._core.plan import Plan, build_plan
+from .._core.plan import Plan, write_plan
 from .._core.program import Program
+from .._core.recipe import Recipe
+from .._core.scopes import suspended
 from .._core.value import Number, Value
 from ._dispatch import Op, Role
 
 
-def make_plan(op: Op, key: Sequence[Any]) -> Plan:
+def make_recipe(op: Op, key: Sequence[Any]) -> Recipe:
+    with suspended():  # A declaration may make tables of its own.
+        return _follow_declaration(op, key)
+
+
+def plan_of(recipe: Recipe) -> Plan:
+    return write_plan(recipe, detour)
+
+
+def traced_plan_of(recipe: Recipe) -> Plan:
+    """It compiles nothing yet, since the op may be dropped or fused."""
+    return functools.partial(detour, recipe)
+
+
+def _follow_declaration(op: Op, key: Sequence[Any]) -> Recipe:
     layouts = _layouts(op, key)
     device = _shared_device(layouts)
     fake = next((name for name, layout in layouts.items() if layout.fake), None)
-    program = Program(op.name, FakeBackend(device) if fake else backend_for(device))
+    program = Program(op.name, FakeTarget(device) if fake else backend_for(device))
     arguments: list[Value | Number | None] = []
     positional: list[Any] = []
     keywords: dict[str, Any] = {}
@@ -51,7 +69,7 @@ def make_plan(op: Op, key: Sequence[Any]) -> Plan:
     if destination is not None and results is not destination:
         program.copy(program.result(results.shape, results.dtype), results)
         results = destination
-    return build_plan(program, arguments, results, op.declaration.in_place_safe, _retry(op, key))
+    return Recipe(program, arguments, results, op.declaration.in_place_safe, _retry(op, key))
 
 
 def _layouts(op: Op, key: Sequence[Any]) -> dict[str, Layout]:

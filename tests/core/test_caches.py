@@ -4,8 +4,7 @@ import random
 import pytest
 
 import adapter as ad
-from adapter._backends.cpu import memory
-from adapter._core import disk_cache
+from adapter._core import disk_cache, host_memory
 from adapter._core.block_cache import BlockCache
 from tests.support import run_python
 
@@ -37,7 +36,7 @@ def test_host_memory_is_aligned_and_reused_only_after_the_last_view(size):
 def test_the_host_cache_is_bounded():
     for megabytes in range(40, 120, 10):
         ad.empty(megabytes << 20, dtype=ad.uint8)
-    assert 0 < memory.large_blocks.cached_bytes <= 256 << 20
+    assert 0 < host_memory.large_blocks.cached_bytes <= 256 << 20
 
 
 def test_too_much_memory_is_a_memory_error():

@@ -6,21 +6,25 @@ from collections.abc import Callable
 
 import llvmlite
 
-from ..._core import primitives
+from ..._core import host_memory, primitives
 from ..._core.backend import Backend
-from ..._core.device import CPU
+from ..._core.locks import QUEUE_LOCK
+from ..._core.queue import HOST, Queue
+from ..._core.script import Script
 from ..._core.storage import MemoryKind, Storage
 from ..._kernels.cpu import target
 from .. import threads
-from . import attention, matmul, memory, rowwise
+from . import attention, matmul, replay, rowwise
+from .queue import WorkerQueue
 
 
 class CpuBackend(Backend):
     def __init__(self) -> None:
-        self.device = CPU
-        self.stream = None
+        super().__init__(HOST)
+        self.reserve = host_memory.reserve
         self.lowerings = {
             primitives.Map: rowwise.lower_map,
+            primitives.FusedMap: rowwise.lower_fused_map,
             primitives.Gather: rowwise.lower_gather,
             primitives.Scatter: rowwise.lower_scatter,
             primitives.ArgMax: rowwise.lower_argmax,
@@ -31,13 +35,25 @@ class CpuBackend(Backend):
             primitives.Attention: attention.lower_attention,
         }
 
-    def allocator(self, nbytes: int) -> Callable[[], Storage]:
-        return memory.allocator(nbytes)
-
     def adopt(
         self, low: int, nbytes: int, owner: object, kind: MemoryKind = MemoryKind.ORDINARY
     ) -> Storage:
-        return memory.ImportedStorage(low, nbytes, owner, kind)
+        return host_memory.ImportedStorage(low, nbytes, owner, kind)
+
+    def new_queue(self) -> Queue:
+        queue = WorkerQueue()
+        with QUEUE_LOCK:
+            self.queues.add(queue)
+        return queue
+
+    def replayer(self, script: Script) -> Callable[..., object]:
+        return replay.replayer(script)
+
+    def cached_bytes(self) -> int:
+        return host_memory.cached_bytes()
+
+    def empty_cache(self) -> None:
+        host_memory.empty_cache()
 
     def describe(self) -> dict[str, str]:
         return {

@@ -13,9 +13,9 @@ from llvmlite import binding, ir
 from ..._core import disk_cache
 from ..._core.arguments import Form
 from ..._core.dlpack.structs import keep_forever
+from ..._core.locks import SETUP_LOCK
 from ..._kernels.cpu import pool, target
 from ..._kernels.cpu.entry import Kernel, define_kernel
-from ..threads import SETUP_LOCK
 
 _addresses: dict[tuple[Kernel, tuple[Form, ...]], int] = {}
 

@@ -4,7 +4,17 @@ from __future__ import annotations
 
 from ..._core.arguments import Argument, Constant
 from ..._core.layout import ceil_div
-from ..._core.primitives import ArgMax, Gather, Map, Position, RmsNorm, Rotary, Scatter, Softmax
+from ..._core.primitives import (
+    ArgMax,
+    FusedMap,
+    Gather,
+    Map,
+    Position,
+    RmsNorm,
+    Rotary,
+    Scatter,
+    Softmax,
+)
 from ..._kernels.cpu import argmax, elementwise, norm, rotary
 from ..._kernels.cpu.target import WIDE
 from ..rows import Elements, Rows
@@ -27,6 +37,18 @@ def lower_map(work: Map) -> None:
         ],
         items=_pieces(rows),
         work=work.out.numel * len(inputs),
+        streams=[rows(work.out)],
+    )
+
+
+def lower_fused_map(work: FusedMap) -> None:
+    rows = Elements([work.out, *work.inputs])
+    launch(
+        work.out.program,
+        elementwise.map_chain,
+        [rows.extents, rows.width, rows(work.out), [*map(rows, work.inputs)], Constant(work.chain)],
+        items=_pieces(rows),
+        work=work.out.numel * (len(work.inputs) + len(work.chain)),
         streams=[rows(work.out)],
     )
 

@@ -15,6 +15,7 @@ class CudaBackend(CudaRuntime):
         super().__init__(device)
         self.lowerings = {
             primitives.Map: pieces.lower_map,
+            primitives.FusedMap: pieces.lower_fused_map,
             primitives.Gather: pieces.lower_gather,
             primitives.Scatter: pieces.lower_scatter,
             primitives.ArgMax: reductions.lower_argmax,

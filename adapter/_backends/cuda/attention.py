@@ -118,5 +118,4 @@ def _launch_attention(
         resident_blocks=resident_blocks,
         # These are used an element at a time. Their alignment would only multiply the kernels.
         unaligned=[x for x in (mask, lengths) if x],
-        checks_indices=lengths is not None,
     )

@@ -34,7 +34,7 @@ def cubin_for(kernel: Kernel, capability: tuple[int, int]) -> bytes:
             "name": entry_name(kernel),
             "source": entry_source(kernel),
             "headers": included_files(kernel.file),
-            "options": _options(capability),
+            "options": _options(kernel, capability),
         }
     )
     key = disk_cache.digest(nvrtc_version(), description)
@@ -62,7 +62,7 @@ def compile_kernel(
         )
     )
     try:
-        options = [option.encode() for option in (*_options(capability), *more_options)]
+        options = [option.encode() for option in (*_options(kernel, capability), *more_options)]
         outcome = nvrtc.nvrtcCompileProgram(program, len(options), options)
         log = _fetch(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
         text = log.rstrip(b"\0").decode(errors="replace")
@@ -74,9 +74,11 @@ def compile_kernel(
         nvrtc.nvrtcDestroyProgram(program)
 
 
-def _options(capability: tuple[int, int]) -> list[str]:
+def _options(kernel: Kernel, capability: tuple[int, int]) -> list[str]:
     major, minor = capability
-    return [f"--gpu-architecture=sm_{major}{minor}", "--std=c++17"]
+    options = [f"--gpu-architecture=sm_{major}{minor}", "--std=c++17"]
+    # A product and a sum must round alike whether they are two kernels or, traced, one.
+    return [*options, "--fmad=false"] if kernel.file == "elementwise.cu" else options
 
 
 def _fetch(program: Any, get_size: Any, get: Any) -> bytes:

@@ -3,42 +3,45 @@
 from __future__ import annotations
 
 import ctypes
+from typing import Any
 
 from ..._core.errors import index_error
+from ..._core.locks import QUEUE_LOCK
+from ..._core.storage import Storage
 from .driver import check, cuda
-from .memory import Memory
 
 _Record = ctypes.c_int64 * 4
+_sites: list[tuple[str, str]] = []
 
 
-class Faults:
-    def __init__(self, memory: Memory) -> None:
-        self._stream = memory.stream
-        self._storage = memory.allocate(ctypes.sizeof(_Record))
-        self.address = self._storage._address
-        # Set by each launch that checks indices, so that other waits skip the copy.
-        self.may_exist = False
-        self._sites: list[tuple[str, str]] = []
-        self._clear()
+def site_number(op: str, argument: str) -> int:
+    with QUEUE_LOCK:
+        if (op, argument) not in _sites:
+            _sites.append((op, argument))
+        return _sites.index((op, argument)) + 1
 
-    def site(self, op: str, argument: str) -> int:
-        if (op, argument) not in self._sites:
-            self._sites.append((op, argument))
-        return self._sites.index((op, argument)) + 1
 
-    def raise_any(self) -> None:
-        if not self.may_exist:
-            return
-        self.may_exist = False
+class FaultRecord:
+    """Each stream has its own, so that one thread never takes another's error."""
+
+    BYTES = ctypes.sizeof(_Record)
+
+    def __init__(self, storage: Storage, stream: Any) -> None:
+        self._storage = storage
+        self.address = storage._address
+        self._clear(stream)
+
+    def raise_any(self, stream: Any) -> None:
         record = _Record()
-        copy = (ctypes.addressof(record), self.address, ctypes.sizeof(record), self._stream.handle)
-        check(cuda.cuMemcpyDtoHAsync(*copy), "reading the index check")
-        self._stream.wait()
+        copy = cuda.cuMemcpyDtoHAsync(ctypes.addressof(record), self.address, self.BYTES, stream)
+        check(copy, "reading the index check")
+        check(cuda.cuStreamSynchronize(stream), "earlier work on the GPU")
         site, value, low, end = record
         if site:
-            self._clear()
-            raise index_error(*self._sites[site - 1], value, low, end)
+            self._clear(stream)
+            raise index_error(*_sites[site - 1], value, low, end)
 
-    def _clear(self) -> None:
-        clear = (self.address, 0, ctypes.sizeof(_Record), self._stream.handle)
-        check(cuda.cuMemsetD8Async(*clear), "resetting the index check")
+    def _clear(self, stream: Any) -> None:
+        check(
+            cuda.cuMemsetD8Async(self.address, 0, self.BYTES, stream), "resetting the index check"
+        )

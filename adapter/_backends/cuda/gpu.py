@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from ..._core.device import Device
 from ..._core.errors import VendorError
@@ -20,7 +22,9 @@ class Gpu:
                 "(CUDA_VISIBLE_DEVICES may hide some)",
                 "CUDA driver",
             )
-        self.index = device.index
+        self.device, self.index = device, device.index
+        # Driver calls that finalizers have left for the next op.
+        self.chores: deque[Callable[[], object]] = deque()
         opening = f"opening {device}"
         self._handle = check(cuda.cuDeviceGet(device.index), opening)
         name: bytes = check(cuda.cuDeviceGetName(256, self._handle), opening)
@@ -43,6 +47,14 @@ class Gpu:
     def _attribute(self, name: str) -> int:
         attribute = getattr(cuda.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
         return int(check(cuda.cuDeviceGetAttribute(attribute, self._handle), f"reading {name}"))
+
+    def destroy_later(self, function: str, handle: Any) -> None:
+        self.chores.append(lambda: getattr(cuda, function)(handle))
+
+    def new_stream(self) -> Any:
+        """A stream that does not wait for the default one. The GPU must be current."""
+        flags = cuda.CUstream_flags.CU_STREAM_NON_BLOCKING
+        return check(cuda.cuStreamCreate(flags), "creating a stream")
 
     def enter(self) -> bool:
         """Make our context current. If it returns True, call `leave` afterwards.

@@ -12,12 +12,18 @@ from ..._core.primitives import Lookup
 from ..._core.program import Program
 from ..._core.value import Value
 from .driver import cuda, failure
-from .runtime import CudaRuntime, runtime_of
+from .faults import site_number
+from .queue import CudaQueue
+from .runtime import CudaRuntime
 from .source import Kernel
 
 PACK_BYTES = 16
 _MAX_BLOCKS = 2**31 - 1
 _MAX_ARGUMENT_BYTES = 4096
+
+
+class _FaultAddress(int):
+    """A word that each launch fills with its stream's record of bad indices."""
 
 
 def launch(
@@ -32,7 +38,6 @@ def launch(
     shared_bytes: int = 0,
     resident_blocks: int = 0,
     unaligned: Collection[Value] = (),
-    checks_indices: bool = False,
 ) -> None:
     """The kernel moves packs of `length` elements, except in the `unaligned` operands.
 
@@ -53,15 +58,18 @@ def launch(
     places = [(views[packed.codes[slot]], slot) for slot in packed.slots]
     # The kernel's one parameter is a struct of all the words. The driver copies it during the call.
     parameters = ctypes.c_void_p(ctypes.addressof(ctypes.c_char.from_buffer(words)))
-    stream, faults, op = runtime.stream.handle, runtime.faults, program.op
-    configuration = (function, blocks, 1, 1, threads, 1, 1, shared_bytes, stream)
+    op = program.op
+    configuration = (function, blocks, 1, 1, threads, 1, 1, shared_bytes)
+    fault_slots = [slot for slot, word in enumerate(packed.words) if type(word) is _FaultAddress]
 
-    def run(*operands: int) -> None:
+    def run(queue: CudaQueue, *operands: int) -> None:
         for (view, slot), operand in zip(places, operands, strict=True):
             view[slot] = operand
-        if checks_indices:
-            faults.may_exist = True
-        (status,) = cuda.cuLaunchKernel(*configuration, ctypes.addressof(parameters), 0)
+        for slot in fault_slots:
+            views["q"][slot], queue.may_fail = queue.faults.address, True
+        (status,) = cuda.cuLaunchKernel(
+            *configuration, queue.handle, ctypes.addressof(parameters), 0
+        )
         if status:
             raise failure(status, f"{op}: launching {name}")
 
@@ -83,6 +91,5 @@ def index_rule(lookup: Lookup | None) -> Argument:
     """The words of an IndexRule."""
     if lookup is None:
         return [0, 0, 0, 0, 0]
-    faults = runtime_of(lookup.indices).faults
-    site = faults.site(lookup.indices.program.op, lookup.indices.name)
-    return [lookup.size, lookup.stride, lookup.low, faults.address, site]
+    site = site_number(lookup.indices.program.op, lookup.indices.name)
+    return [lookup.size, lookup.stride, lookup.low, _FaultAddress(), site]

@@ -13,6 +13,7 @@ from ..._core.value import Value
 from ..rows import Rows
 from .cublaslt import Matrix, Product
 from .launch import launch, pack_length
+from .queue import CudaQueue
 from .runtime import runtime_of
 
 # cuBLASLt's GELU is the tanh form, so the exact one must not go there. Its ReLU is max(x, 0), which
@@ -74,10 +75,14 @@ def _try_cublaslt(out: Value, a: Value, b: Value, bias: Value | None, activation
         parts.append((product, matrices))
     for product, matrices in parts:
         workspace = program.empty((product.workspace_bytes,), uint8)
-        run = functools.partial(product.run, int(runtime.stream.handle))
+        run = functools.partial(_run_product, product)
         passed = [*matrices, workspace, *([bias] if bias else [])]
         program.launch(run, passed, "cuBLASLt", f"matmul, epilogue {epilogue}")
     return True
+
+
+def _run_product(product: Product, queue: CudaQueue, *addresses: int) -> None:
+    product.run(int(queue.handle), *addresses)
 
 
 def _matrix(batch: Value) -> Matrix:

@@ -6,129 +6,144 @@ leaves the memory in a queue, which the next op or `synchronize` on that GPU emp
 
 from __future__ import annotations
 
+import weakref
 from collections import deque
 from typing import Any
 
 from ..._core.block_cache import BlockCache
-from ..._core.device import Device
 from ..._core.dlpack.structs import LEGACY_DEFAULT_STREAM
-from ..._core.storage import QueuedStorage, User
-from .driver import NOT_READY, OUT_OF_MEMORY, check, cuda
-from .stream import CudaStream, ForeignStreams, queue_behind
+from ..._core.queue import Mark, Queue
+from ..._core.storage import Reserve, Storage
+from ..._core.usage import Usage
+from .driver import OUT_OF_MEMORY, check, cuda
+from .events import ForeignStreams
+from .gpu import Gpu
+from .queue import CudaQueue
 
-_NO_ORDERING = -1
 _HELD_WITHOUT_WAITING = 2
+# An address, its size, and the stream on which it is free.
+_Block = tuple[int, int, CudaQueue]
 
 
-class CudaStorage(QueuedStorage):
+class CudaStorage(Storage):
     """`nbytes` from the pool, or else of the memory of an `owner`."""
 
-    def __init__(self, memory: Memory, address: int, nbytes: int, owner: object) -> None:
-        self._address, self.device = address, Device(f"cuda:{memory.stream.gpu.index}")
-        self.writer, self.readers, self.borrowers = memory.stream, (), ()
-        self._memory, self.nbytes, self._owner = memory, nbytes, owner
+    _usage: Usage
 
-    def hand_over(self, consumer_stream: int | None) -> None:
-        if consumer_stream is None:
-            consumer_stream = LEGACY_DEFAULT_STREAM
-        if not isinstance(consumer_stream, int) or consumer_stream < -1 or consumer_stream == 0:
-            raise ValueError(
-                "stream must be None or 1 (the default stream), 2 (the per-thread stream), "
-                f"-1 (no ordering) or a stream's handle; got {consumer_stream!r}"
-            )
-        stream = self._memory.stream
-        with stream:
-            # The consumer may write, so it follows the readers too.
-            if consumer_stream != _NO_ORDERING:
-                for user in {self.writer, *self.readers}:
-                    if user is not stream or consumer_stream != LEGACY_DEFAULT_STREAM:
-                        queue_behind(cuda.CUstream(consumer_stream), user)
-            if consumer_stream != LEGACY_DEFAULT_STREAM:
-                self.borrowers = (self._memory.foreign_streams,)
+    def __init__(
+        self, memory: Memory, address: int, nbytes: int, queue: Queue, owner: object = None
+    ) -> None:
+        self._address, self.nbytes, self.device = address, nbytes, queue.device
+        self._memory, self._owner, self._usage = memory, owner, Usage((queue,))
 
     def __del__(self) -> None:
-        stream = self._memory.stream
-        others = self.readers or self.borrowers or self.writer is not stream
-        if self._owner is None or others or not stream.is_known_idle:
-            users = self.users() if others else ()
-            self._memory.retired.append((self._address, self.nbytes, self._owner, users))
+        if self._owner is None or not all(user.is_known_idle() for user in self._usage.users()):
+            self._memory.retired.append((self._address, self.nbytes, self._owner, self._usage))
 
 
 class Memory:
-    """All methods but `adopt` need the stream to have been entered."""
+    """Its methods need QUEUE_LOCK, and the GPU to be current."""
 
-    def __init__(self, stream: CudaStream) -> None:
-        self.stream = stream
-        self.foreign_streams = ForeignStreams(stream.gpu)
-        self.cache: BlockCache[tuple[int, int]] = BlockCache(self._free)
-        self.retired: deque[tuple[int, int, object, tuple[User, ...]]] = deque()
-        # Owners of imported memory, each behind the event that ends our use of it.
-        self._held: deque[tuple[Any, list[object], int]] = deque()
+    def __init__(self, gpu: Gpu) -> None:
+        self.gpu = gpu
+        self.foreign_streams = ForeignStreams(gpu)
+        self.cache: BlockCache[_Block] = BlockCache(self._free)
+        self.reserve = Reserve()
+        self.retired: deque[tuple[int, int, object, Usage]] = deque()
+        # What keeps others' memory alive, each behind the marks that end our use of it.
+        self._held: deque[tuple[list[Mark], object, int]] = deque()
         self._held_bytes = 0
         # How much memory may sit unused in the pool, and how much imported memory may be held.
-        self.slack = stream.gpu.memory_bytes // 16
-        self._taken = self._threshold = 0
+        self.slack = gpu.memory_bytes // 16
+        self._threshold = 0
         self._pool = self._create_pool()
+        self.default_queue = CudaQueue(self, cuda.CUstream(LEGACY_DEFAULT_STREAM))
+        self.queues: weakref.WeakSet[Queue] = weakref.WeakSet([self.default_queue])
 
     def _create_pool(self) -> Any:
-        gpu = self.stream.gpu
         properties = cuda.CUmemPoolProps()
         properties.allocType = cuda.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
         properties.location.type = cuda.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
-        properties.location.id = gpu.index
+        properties.location.id = self.gpu.index
         return check(cuda.cuMemPoolCreate(properties), "creating a memory pool")
 
-    def allocate(self, nbytes: int) -> CudaStorage:
-        address, _ = (self.cache.take(nbytes) or self._from_pool(nbytes)) if nbytes else (0, 0)
-        return CudaStorage(self, address, nbytes, None)
+    def queue_of(self, handle: int) -> Queue | None:
+        if handle == LEGACY_DEFAULT_STREAM:
+            return self.default_queue
+        return next((q for q in self.queues if not q.is_closed and q.native_handle == handle), None)
 
-    def adopt(self, address: int, nbytes: int, owner: object) -> CudaStorage:
-        return CudaStorage(self, address, nbytes, owner)
+    def allocate(self, nbytes: int, queue: CudaQueue) -> CudaStorage:
+        block = self.cache.take(nbytes, queue) if nbytes else (0, 0, queue)
+        return CudaStorage(
+            self, block[0] if block else self._from_pool(nbytes, queue), nbytes, queue
+        )
+
+    def hold(self, marks: list[Mark], owner: object, nbytes: int) -> None:
+        """Keep an object alive until the marks have been reached."""
+        self._held.append((marks, owner, nbytes))
+        self._held_bytes += nbytes
 
     def collect(self) -> None:
         """Take back what finalizers have left, behind all the work that uses it."""
-        owners, owners_bytes = [], 0
-        while self.retired:
-            address, nbytes, owner, users = self.retired.popleft()
-            for user in users:
-                if user is not self.stream:
-                    self.stream.wait_for(user)
-            if owner is not None:
-                owners.append(owner)
-                owners_bytes += nbytes
-            elif nbytes:
-                self.cache.give(nbytes, (address, nbytes))
-        if owners:
-            self._held.append((self.stream.record(), owners, owners_bytes))
-            self._held_bytes += owners_bytes
+        if self.retired:
+            self._take_back()
         while self._held:
-            event, _, nbytes = self._held[0]
+            marks, _, nbytes = self._held[0]
             # A host that ran far ahead of the GPU would pin down ever more imported memory.
             if self._held_bytes > self.slack and len(self._held) > _HELD_WITHOUT_WAITING:
-                check(cuda.cuEventSynchronize(event), "earlier work on the GPU")
-            elif cuda.cuEventQuery(event)[0] == NOT_READY:
+                for mark in marks:
+                    mark.wait()
+            elif not all(mark.is_reached() for mark in marks):
                 break
-            cuda.cuEventDestroy(event)
+            marks.clear()
             self._held_bytes -= nbytes
             self._held.popleft()
+        while self.gpu.chores:
+            self.gpu.chores.popleft()()
 
-    def _from_pool(self, nbytes: int) -> tuple[int, int]:
-        outcome = cuda.cuMemAllocFromPoolAsync(nbytes, self._pool, self.stream.handle)
-        if outcome[0] == OUT_OF_MEMORY:
+    def _take_back(self) -> None:
+        imported, imported_bytes = [], 0
+        while self.retired:
+            address, nbytes, owner, usage = self.retired.popleft()
+            if owner is not None:
+                # The usage stays too, since the same memory may be imported again meanwhile.
+                imported.append((owner, usage))
+                imported_bytes += nbytes
+            elif nbytes:
+                home = usage.writers[0].heir
+                assert isinstance(home, CudaQueue)
+                for user in usage.users():
+                    if user is not home:
+                        home.follow(user.mark())
+                self.cache.give(nbytes, (address, nbytes, home), home)
+        if imported:
+            users = {user for _, usage in imported for user in usage.users()}
+            self.hold([user.mark() for user in users], imported, imported_bytes)
+
+    def empty_cache(self) -> None:
+        """Wait for the GPU, and give all unused memory back to the driver."""
+        for _ in range(2):  # The first wait lets held memory go, and the second ends the frees.
             self.collect()
             self.cache.clear()
-            self.stream.wait()
-            self.collect()
-            outcome = cuda.cuMemAllocFromPoolAsync(nbytes, self._pool, self.stream.handle)
+            for queue in list(self.queues):
+                queue.mark().wait()
+        self.collect()
+        check(cuda.cuMemPoolTrimTo(self._pool, 0), "shrinking the memory pool")
+
+    def _from_pool(self, nbytes: int, queue: CudaQueue) -> int:
+        outcome = cuda.cuMemAllocFromPoolAsync(nbytes, self._pool, queue.handle)
         if outcome[0] == OUT_OF_MEMORY:
-            raise MemoryError(f"cannot allocate {nbytes:,} bytes on cuda:{self.stream.gpu.index}")
+            self.empty_cache()
+            outcome = cuda.cuMemAllocFromPoolAsync(nbytes, self._pool, queue.handle)
+        if outcome[0] == OUT_OF_MEMORY:
+            raise MemoryError(f"cannot allocate {nbytes:,} bytes on {self.gpu.device}")
         address = int(check(outcome, f"allocating {nbytes:,} bytes"))
         self._count(nbytes)
-        return address, nbytes
+        return address
 
-    def _free(self, block: tuple[int, int]) -> None:
-        address, nbytes = block
-        check(cuda.cuMemFreeAsync(address, self.stream.handle), "freeing memory")
+    def _free(self, block: _Block) -> None:
+        address, nbytes, queue = block
+        check(cuda.cuMemFreeAsync(address, queue.handle), "freeing memory")
         self._count(-nbytes)
 
     def _count(self, change: int) -> None:
@@ -137,9 +152,9 @@ class Memory:
         Too low a one maps the same memory again and again, and too high a one starves other
         libraries, so it follows our use.
         """
-        self._taken += change
-        if not self.slack // 2 <= self._threshold - self._taken <= 2 * self.slack:
-            self._threshold = self._taken + self.slack
+        self.reserve.change(change)
+        if not self.slack // 2 <= self._threshold - self.reserve.bytes <= 2 * self.slack:
+            self._threshold = self.reserve.bytes + self.slack
             attribute = cuda.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
             outcome = cuda.cuMemPoolSetAttribute(
                 self._pool, attribute, cuda.cuuint64_t(self._threshold)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ..._core.arguments import Access, Constant
 from ..._core.dtype import compute_type, int32
 from ..._core.layout import ceil_div, round_up
-from ..._core.primitives import Gather, Map, Position, Rotary, Scatter
+from ..._core.primitives import FusedMap, Gather, Map, Position, Rotary, Scatter
 from ..._core.value import Value
 from ..rows import Elements, Rows, distinct_indices
 from .launch import PACK_BYTES, access, index_rule, launch, pack_length
@@ -35,6 +35,24 @@ def lower_map(work: Map) -> None:
     )
 
 
+def lower_fused_map(work: FusedMap) -> None:
+    rows = Elements([work.out, *work.inputs])
+    length = pack_length(work.out, *work.inputs)
+    launch(
+        work.out.program,
+        "elementwise.cu",
+        "map_chain",
+        [
+            *map(Constant, (length, work.chain)),
+            *(rows.extents, rows.width, rows(work.out)),
+            *map(rows, work.inputs),
+        ],
+        blocks=_piece_blocks(rows, length),
+        length=length,
+        threads=_THREADS,
+    )
+
+
 def lower_gather(work: Gather) -> None:
     out, source, lookup = work
     rows = Elements([out, source], per_row=lookup.indices)
@@ -52,7 +70,6 @@ def lower_gather(work: Gather) -> None:
         length=length,
         threads=_THREADS,
         unaligned=[rows(lookup.indices), *_split_by(lookup.stride, rows(source))],
-        checks_indices=True,
     )
 
 
@@ -72,7 +89,6 @@ def lower_scatter(work: Scatter) -> None:
             [verdict, listed, count, rule],
             blocks=1,
             threads=1024,
-            checks_indices=True,
         )
     rows = Elements([source, out], per_row=lookup.indices)
     length = pack_length(source)
@@ -89,7 +105,6 @@ def lower_scatter(work: Scatter) -> None:
         length=length,
         threads=_THREADS,
         unaligned=[listed, rows(lookup.indices), *_split_by(lookup.stride, rows(out))],
-        checks_indices=True,
     )
 
 
@@ -132,7 +147,6 @@ def lower_rotary(work: Rotary) -> None:
         threads=_THREADS,
         resident_blocks=2,
         unaligned=unaligned,
-        checks_indices=bool(positions),
     )
 
 

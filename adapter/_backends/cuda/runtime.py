@@ -1,95 +1,103 @@
-"""What lowerings use of one GPU: its stream, its loaded kernels and its record of bad indices."""
+"""One GPU as the rest of the runtime sees it: its queues, its memory and its loaded kernels."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from ..._core.backend import GpuBackend
-from ..._core.device import CPU, Device
-from ..._core.storage import MemoryKind, QueuedStorage, Storage
+from ..._core.device import Device
+from ..._core.dlpack.structs import LEGACY_DEFAULT_STREAM
+from ..._core.locks import QUEUE_LOCK
+from ..._core.queue import Queue
+from ..._core.script import Script
+from ..._core.storage import MemoryKind, Storage
 from ..._core.tensor import Tensor
 from ..._core.value import Value
+from . import pinned
 from .compiler import cubin_for
 from .driver import check, cuda
-from .faults import Faults
+from .events import CudaEvent
 from .gpu import Gpu
-from .memory import Memory
+from .graph import GraphReplayer
+from .memory import CudaStorage, Memory
+from .queue import CudaQueue
 from .source import Kernel, entry_name
-from .stream import CudaStream, new_event
+from .transfer import transfer
 
 _SHARED_BYTES_WITHOUT_ASKING = 48 << 10
 
 
 class CudaRuntime(GpuBackend):
-    stream: CudaStream
-
     def __init__(self, device: Device) -> None:
-        self.device = device
         self.gpu = Gpu(device)
-        self.stream = CudaStream(self.gpu)
-        with self.stream:
-            self.memory = Memory(self.stream)
-            self.faults = Faults(self.memory)
-        self.stream.before_work = self.memory.collect
-        self.stream.after_wait = self._after_wait
+        with self._entered():
+            self.memory = Memory(self.gpu)
+        super().__init__(self.memory.default_queue)
+        self.queues, self.reserve = self.memory.queues, self.memory.reserve
         self._functions: dict[Kernel, Any] = {}
 
-    def _after_wait(self) -> None:
-        self.memory.collect()
-        self.faults.raise_any()
+    @contextlib.contextmanager
+    def _entered(self) -> Iterator[None]:
+        with QUEUE_LOCK, self.gpu.current():
+            yield
 
-    def allocator(self, nbytes: int) -> Callable[[], Storage]:
-        allocate = self.memory.allocate
-        return lambda: allocate(nbytes)
+    def current_queue(self) -> CudaQueue:
+        queue = super().current_queue()
+        assert isinstance(queue, CudaQueue)
+        return queue
 
-    def allocate(self, nbytes: int) -> Storage:
-        with self.stream:
-            return self.memory.allocate(nbytes)
+    def new_queue(self) -> Queue:
+        with self._entered():
+            return self._add(CudaQueue(self.memory, self.gpu.new_stream()))
+
+    def wrap_stream(self, handle: int, owner: object) -> Queue:
+        with self._entered():
+            known = self.memory.queue_of(handle or LEGACY_DEFAULT_STREAM)
+            return known or self._add(CudaQueue(self.memory, cuda.CUstream(handle), owner))
+
+    def _add(self, queue: Queue) -> Queue:
+        self.queues.add(queue)
+        return queue
 
     def adopt(
         self, low: int, nbytes: int, owner: object, kind: MemoryKind = MemoryKind.ORDINARY
     ) -> Storage:
-        storage = self.memory.adopt(low, nbytes, owner)
-        storage._kind = kind
+        storage = CudaStorage(self.memory, low, nbytes, self.current_queue(), owner)
+        storage._kind, storage._shared = kind, True
         return storage
 
     def import_stream(self) -> int:
-        return int(self.stream.handle)
+        queue = self.current_queue()
+        with queue:  # It raises if the stream has been released.
+            return queue.native_handle
 
     def follow(self, handle: int) -> None:
-        with self.stream:
-            event = new_event()
-            try:
-                check(cuda.cuEventRecord(event, cuda.CUstream(handle)), "recording an event")
-                check(cuda.cuStreamWaitEvent(self.stream.handle, event, 0), "ordering two streams")
-            finally:
-                cuda.cuEventDestroy(event)
+        queue = self.current_queue()
+        with queue:
+            queue.follow(CudaEvent(self.gpu).record(cuda.CUstream(handle)))
 
-    def transfer(self, target: Tensor, source: Tensor) -> None:
-        stream, nbytes = self.stream, target.nbytes
-        doing = f"copying from {source.device} to {target.device}"
-        if target.device is CPU:
-            source.synchronize()  # The copy would block anyway, but with the lock held.
-        with stream:
-            if isinstance(source._storage, QueuedStorage):
-                stream.before_read(source._storage)
-            if source.device is CPU:
-                copy = cuda.cuMemcpyHtoDAsync(
-                    target._address, source._address, nbytes, stream.handle
-                )
-            elif target.device is CPU:
-                copy = cuda.cuMemcpyDtoHAsync(
-                    target._address, source._address, nbytes, stream.handle
-                )
-            else:
-                peer: Any = source._storage.writer  # type: ignore[attr-defined]
-                ends = (target._address, self.gpu.context, source._address, peer.gpu.context)
-                copy = cuda.cuMemcpyPeerAsync(*ends, nbytes, stream.handle)
-            check(copy, doing)
-        if CPU in (source.device, target.device):
-            # The host's side may be pinned, and then the copy has not touched it yet.
-            stream.wait()
+    def allocate_pinned(self, nbytes: int) -> Storage:
+        with self._entered():
+            self.memory.collect()
+            return pinned.allocate(nbytes)
+
+    def transfer(self, target: Tensor, source: Tensor, waits: bool) -> None:
+        transfer(self.memory, self.current_queue(), target, source, waits)
+
+    def replayer(self, script: Script) -> Callable[..., object]:
+        return GraphReplayer(script)
+
+    def cached_bytes(self) -> int:
+        with self._entered():
+            self.memory.collect()
+            return self.memory.cache.cached_bytes
+
+    def empty_cache(self) -> None:
+        with self._entered():
+            self.memory.empty_cache()
+            pinned.empty_cache()
 
     def function(self, kernel: Kernel, shared_bytes: int) -> Any:
         """The loaded kernel. Each kernel always asks for the same dynamic shared memory."""

@@ -10,7 +10,11 @@ from typing import NamedTuple
 from ..._core.arguments import ArrayForm, Constant, ExtentsForm, Form, GroupForm
 from ..._core.dtype import DType, bool_
 from ..._core.formula import Formula
+from ..._core.primitives import Chain
 from ..._kernels import cuda as kernels
+
+# The forms before a chain's inputs: two constants, the extents, the width and the result.
+_CHAIN_HEAD = 5
 
 
 class Kernel(NamedTuple):
@@ -34,6 +38,10 @@ def entry_source(kernel: Kernel) -> str:
         if isinstance(value, Formula):
             definitions.append(_formula_source(f"Formula{len(definitions)}", value))
             return f"Formula{len(definitions) - 1}"
+        if isinstance(value, Chain):
+            formulas = [template_argument(stage.formula) for stage in value]
+            definitions.append(_chain_source(value, formulas, len(kernel.forms) - _CHAIN_HEAD))
+            return "Stages"
         return _type_name(value) if isinstance(value, DType) else str(value).lower()
 
     def argument(form: Form) -> str:
@@ -99,3 +107,25 @@ def _formula_source(name: str, formula: Formula) -> str:
     result = formula.evaluate(lambda i: f"operand[{i}]", lambda value: f"T({value!r})", apply)
     head = [f"struct {name} {{", "  template <class T>", "  static DEVICE T of(const T* operand) {"]
     return "\n".join([*head, *lines, f"    return {result};", "  }", "};"])
+
+
+def _chain_source(chain: Chain, formulas: list[str], inputs: int) -> str:
+    def read(source: int, compute: str) -> str:
+        if source < inputs:
+            return f"input{source}.template get<{compute}>(i)"
+        rounded = f"convert<{_type_name(chain[source - inputs].dtype)}>(stage{source - inputs})"
+        return f"convert<{compute}>({rounded})"
+
+    lines = [
+        "struct Stages {",
+        f"  using Result = {_type_name(chain[-1].compute)};",
+        f"  template <{', '.join(f'class Input{n}' for n in range(inputs))}>",
+        "  static DEVICE Result of(",
+        f"      int i, {', '.join(f'const Input{n}& input{n}' for n in range(inputs))}) {{",
+    ]
+    for number, (stage, formula) in enumerate(zip(chain, formulas, strict=True)):
+        compute = _type_name(stage.compute)
+        operands = ", ".join(read(source, compute) for source in stage.sources)
+        lines.append(f"    const {compute} operands{number}[] = {{{operands}}};")
+        lines.append(f"    const {compute} stage{number} = {formula}::of(operands{number});")
+    return "\n".join([*lines, f"    return stage{len(chain) - 1};", "  }", "};"])

@@ -7,8 +7,9 @@ from typing import Any
 
 from ..._core.dtype import DType, int64
 from ..._core.formula import Formula
+from ..._core.primitives import Chain
 from .arrays import Array, Index, Span, Task, spans
-from .conversion import convert
+from .conversion import convert, decode, encode
 from .language import I64, Reg, lane_numbers, leave, select, smaller, when
 from .maths import evaluate
 
@@ -33,6 +34,21 @@ def map_elements(
         for span in spans(start, stop):
             operands = [convert(_read(source, span), compute) for source in sources]
             target.store(span, evaluate(formula, operands, compute))
+
+
+def map_chain(
+    task: Task, rows: list[Reg], width: Reg, out: Array, inputs: list[Array | Reg], chain: Chain
+) -> None:
+    for index, start, stop in _pieces(task, rows, width):
+        target = out.row(*index)
+        sources = [x.row(*index) if isinstance(x, Array) else x for x in inputs]
+        for span in spans(start, stop):
+            values = [_read(source, span) for source in sources]
+            for formula, positions, compute, dtype in chain:
+                operands = [convert(values[position], compute) for position in positions]
+                result = evaluate(formula, operands, compute)
+                values.append(decode(encode(result, dtype), dtype))
+            target.store(span, result)
 
 
 def gather(

@@ -40,6 +40,22 @@ DEVICE auto read(const Input& input, const Index<RANK>& index, int64 start, int6
   }
 }
 
+template <class Chain, int N, class... Loaded>
+DEVICE void apply_chain(typename Chain::Result (&results)[N], const Loaded&... loaded) {
+#pragma unroll
+  for (int i = 0; i < N; ++i) results[i] = Chain::of(i, loaded...);
+}
+
+template <int THREADS, int N, class Chain, int RANK, class Out, class... Inputs>
+DEVICE void map_chain(const Extents<RANK>& rows, int64 width, const Out& out,
+                      const Inputs&... inputs) {
+  const Piece<THREADS, N, RANK> piece(rows, width);
+  if (!piece.exists) return;
+  typename Chain::Result results[N];
+  apply_chain<Chain>(results, read<N>(inputs, piece.index, piece.start, width)...);
+  out.row(piece.index).store(piece.start, width, results);
+}
+
 template <class Formula, class Compute, int N, class... Loaded>
 DEVICE void apply(Compute (&results)[N], const Loaded&... loaded) {
 #pragma unroll

@@ -1,0 +1,39 @@
+"""How an op runs while a scope is open, a tensor is traced, or a stream is using host memory."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from . import tracing
+from .locks import TRACE_LOCK
+from .program import read_number
+from .recipe import Recipe
+from .scopes import scopes
+from .state import run_traced_readers
+
+
+def detour(recipe: Recipe, *arguments: Any) -> Any:
+    program = recipe.program
+    for number, guard in program.guards:
+        guard(read_number(number, arguments))
+    queue = program.backend.current_queue()
+    if program.backend.is_fake:
+        return recipe.run(queue, arguments)
+    pending = [arguments[i] for i in recipe.tensors if arguments[i]._storage._is_pending]
+    if not program.primitives:
+        if not pending:
+            return recipe.run(queue, arguments)
+        with TRACE_LOCK:
+            return tracing.adopt_views(recipe, recipe.run(queue, arguments))
+    if scopes.tracing and recipe.written is None:
+        return tracing.defer(recipe, queue, arguments)
+    if pending:
+        tracing.schedule(pending)
+    if recipe.written is not None:
+        out = arguments[recipe.written]
+        for position, above, below, spares_same_view in recipe.overlaps:
+            gap = arguments[position]._address - out._address
+            if above < gap < below and (gap or not spares_same_view):
+                return recipe.retry(position, *arguments)
+        run_traced_readers(out._storage)
+    return recipe.run(queue, arguments)

@@ -1,0 +1,20 @@
+"""The process-wide locks. A thread that needs several takes them in the order given here."""
+
+from __future__ import annotations
+
+import os
+import threading
+
+# Guards traced work that has not run yet.
+TRACE_LOCK = threading.RLock()
+# Held to open a backend and to compile for the CPU.
+SETUP_LOCK = threading.RLock()
+# Held while an op is put on a queue. It guards storages' usage, GPU kernels' argument buffers and
+# cuBLASLt's descriptors. Long waits happen outside it, unless memory is short.
+QUEUE_LOCK = threading.RLock()
+
+# A fork waits for them, so that no child inherits work half done. Hooks run last to first.
+for _lock in (QUEUE_LOCK, SETUP_LOCK, TRACE_LOCK):
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )

@@ -1,0 +1,141 @@
+"""Takes down the launches of a captured function's first call, while they really run."""
+
+from __future__ import annotations
+
+import gc
+import weakref
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from .backend import Backend
+from .explain import Step
+from .program import read_number
+from .storage import Storage
+from .tensor import Tensor, make_tensor
+from .value import Buffer, Number
+
+if TYPE_CHECKING:
+    from .recipe import Recipe
+
+
+class Slot:
+    """Memory that launches use, and the first and last of them that do.
+
+    It is an `input` of the function, or `kept` from outside it, or else made anew by each call.
+    """
+
+    def __init__(
+        self, address: int, nbytes: int, *, input: int | None = None, kept: Storage | None = None
+    ) -> None:
+        self.address = address
+        self.nbytes = nbytes
+        self.input = input
+        self.kept = kept
+        self.is_written = False
+        self.first = self.last = -1
+
+    @property
+    def is_made(self) -> bool:
+        return self.input is None and self.kept is None
+
+
+Place = tuple[Slot, int]
+
+
+class Recorder:
+    def __init__(self, inputs: Sequence[Tensor]) -> None:
+        self.backend: Backend | None = None
+        self.launches: list[tuple[Callable[..., object], list[float | Place]]] = []
+        self.steps: list[Step] = []
+        self.saw_fake = False
+        self._is_open = True
+        self._slots: weakref.WeakKeyDictionary[Storage, Slot] = weakref.WeakKeyDictionary()
+        self._makers: weakref.WeakKeyDictionary[Storage, str] = weakref.WeakKeyDictionary()
+        # Storages of their own tell an argument from the same tensor reached another way.
+        self.stand_ins = [self._stand_in(x, position) for position, x in enumerate(inputs)]
+
+    def _stand_in(self, tensor: Tensor, position: int) -> Tensor:
+        storage = object.__new__(Storage)
+        storage._stand_for(tensor._storage)
+        self._slots[storage] = Slot(tensor._address, 0, input=position)
+        return make_tensor(tensor._layout, tensor._address, storage)
+
+    def if_open(self) -> Recorder | None:
+        return self if self._is_open else None
+
+    def close(self) -> None:
+        self._is_open = False
+
+    def watch(self, storage: Storage, op: str) -> None:
+        """Note storage that must not outlive the call, except as a result."""
+        self._makers[storage] = op
+
+    def add_storage(self, storage: Storage, op: str, backend: Backend) -> Slot:
+        self._use(backend, op)
+        self.watch(storage, op)
+        return self._slots.setdefault(storage, Slot(storage._address, storage.nbytes))
+
+    def place_of(self, tensor: Tensor) -> Place:
+        storage = tensor._storage
+        if storage not in self._slots:
+            self._slots[storage] = Slot(storage._address, storage.nbytes, kept=storage)
+        slot = self._slots[storage]
+        return slot, tensor._address - slot.address
+
+    def add(self, recipe: Recipe, arguments: Sequence[Any], results: Sequence[Tensor]) -> None:
+        program, backend = recipe.program, recipe.program.backend
+        if not isinstance(backend, Backend):
+            self.saw_fake = True
+            return
+        made: dict[Buffer, Slot] = {}
+        for value, result in zip(recipe.results, results, strict=True):
+            if value.buffer.argument is None and value.buffer.constant is None:
+                made[value.buffer] = self.add_storage(result._storage, program.op, backend)
+        for launch in program.launches:
+            self._use(backend, program.op)
+            operands: list[float | Place] = []
+            for operand in launch.operands:
+                if isinstance(operand, Number):
+                    operands.append(read_number(operand, arguments))
+                    continue
+                buffer = operand.buffer
+                base = buffer.constant if buffer.argument is None else arguments[buffer.argument]
+                if base is None:
+                    slot, offset = made.setdefault(buffer, Slot(0, buffer.nbytes)), 0
+                else:
+                    slot, offset = self.place_of(base)
+                slot.is_written |= recipe.written is not None and buffer.argument == recipe.written
+                slot.last = len(self.launches)
+                slot.first = slot.last if slot.first < 0 else slot.first
+                operands.append((slot, offset + operand.offset))
+            self.launches.append((launch.run, operands))
+        self.steps += recipe.steps()
+
+    def _use(self, backend: Backend, op: str) -> None:
+        if self.backend not in (None, backend):
+            raise RuntimeError(
+                f"{op}: cannot be captured, since it runs on {backend.device} and the "
+                f"function's earlier work on {self.backend.device}"
+            )
+        self.backend = backend
+
+    def check_nothing_escaped(self, returned: Sequence[tuple[weakref.ref[Tensor], Tensor]]) -> None:
+        """A replay runs no Python, so it would leave a tensor that the function stored stale.
+
+        `returned` pairs each tensor that the function gave with the one that the caller gets.
+        """
+
+        def maker_of_escaped() -> str | None:
+            dropped = {ours._storage for theirs, ours in returned if theirs() is None}
+            stored = {ours._storage for theirs, ours in returned if theirs() is not None}
+            fine = dropped - stored
+            return next((op for storage, op in self._makers.items() if storage not in fine), None)
+
+        if maker_of_escaped() is not None:
+            gc.collect()
+            if op := maker_of_escaped():
+                raise RuntimeError(
+                    f"{op}: cannot be captured, since the function keeps its result, which a "
+                    "replay would not update. Return it, in a tuple, list or dict if need be, or "
+                    "copy_ it into a tensor that exists already"
+                )
