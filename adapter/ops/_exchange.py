@@ -1,24 +1,28 @@
-"""Taking in other libraries' tensors without a copy."""
+"""Taking in other libraries' tensors."""
 
 from __future__ import annotations
 
-import sys
 from typing import Any
 
 import numpy as np
 
-from .._backends import backend_for
-from .._core.device import CPU
+from .._core.device import CPU, Device
 from .._core.dlpack import structs
-from .._core.dlpack.consumer import ForeignArray, consume, device_from_code
-from .._core.dtype import BY_NAME, PACKED
+from .._core.dlpack.consumer import UnknownDeviceError
 from .._core.errors import named_errors
-from .._core.layout import alignment_of, byte_span, intern_layout
-from .._core.tensor import Tensor, TensorLike, make_tensor
+from .._core.tensor import Tensor
+from ._sources import read
+from ._transfer import allocate
 
 
-def from_dlpack(source: TensorLike, /) -> Tensor:
-    """A Tensor on the memory of any DLPack tensor or capsule. It never copies.
+def from_dlpack(
+    source: object, /, *, device: Device | str | None = None, copy: bool | None = False
+) -> Tensor:
+    """A Tensor on the memory of any library's array. By default it never copies.
+
+    `source` is a DLPack tensor or capsule, or offers `__cuda_array_interface__`,
+    `__array_interface__`, the buffer protocol or `__array__`. `copy=None` copies what cannot be
+    shared, which includes a move to `device`, and `copy=True` always copies.
 
     A GPU producer's pending work is ordered before ours at this call, and at no later time.
     Read-only data stays read-only. A PyTorch tensor that requires a gradient is refused, since
@@ -26,106 +30,79 @@ def from_dlpack(source: TensorLike, /) -> Tensor:
 
     >>> ad.from_dlpack(np.arange(3)).tolist()
     [0, 1, 2]
+    >>> ad.from_dlpack(np.arange(3, dtype=">i4"), copy=None).tolist()
+    [0, 1, 2]
     """
-    with named_errors("from_dlpack"):
-        return as_tensor(source, "source")
+    try:
+        if device is None and copy is False:
+            return as_tensor(source, "source")
+        return import_tensor(source, "source", device, copy)
+    except Exception:
+        # Entering the scope only now takes a fifth off an import.
+        with named_errors("from_dlpack"):
+            raise
 
 
 def from_numpy(array: np.ndarray[Any, Any], /) -> Tensor:
-    """A Tensor on a NumPy array's memory. Arrays of `ml_dtypes` types work too."""
+    """A Tensor on a NumPy array's memory. `ml_dtypes` types of 8 bits or more work too."""
     with named_errors("from_numpy"):
         if not isinstance(array, np.ndarray):
             raise TypeError(f"array must be a numpy.ndarray; got {type(array).__name__}")
         return as_tensor(array, "array")
 
 
-def as_tensor(source: Any, name: str) -> Tensor:
+def as_tensor(source: Any, name: str, may_copy: bool = False) -> Tensor:
+    """A Tensor on the source's memory; or, if `may_copy`, a copy of what cannot be shared."""
     if isinstance(source, Tensor):
         return source
     try:
-        foreign = _describe(source, name)
+        tensor = read(source, may_copy)
     except BufferError as error:
-        raise BufferError(f"cannot share the memory of {name}: {error}") from None
-    address, dtype, shape, strides, device, writable, owner = foreign
-    alignment = alignment_of(address, device._max_alignment)
-    if device is not CPU and alignment < dtype.itemsize // (2 if dtype.is_complex else 1):
-        raise BufferError(f"{name} is at {address:#x}, where a GPU cannot read {dtype}")
-    layout = intern_layout(dtype, shape, strides, alignment, device, writable)
-    first, end = (0, 0) if 0 in shape else byte_span(shape, strides, dtype)
-    storage = backend_for(device).adopt(address + first, end - first, owner)
-    return make_tensor(layout, address, storage)
+        problem = f"cannot {'import' if may_copy else 'share the memory of'} {name}: {error}"
+        raise BufferError(problem) from error if type(error) is UnknownDeviceError else None
+    if tensor is None:
+        raise TypeError(f"{name} must be a tensor that speaks DLPack; got {source!r:.80}")
+    return tensor
 
 
-def _describe(source: Any, name: str) -> ForeignArray:
-    if isinstance(source, np.ndarray):
-        return _describe_numpy(source)
-    torch = sys.modules.get("torch")
-    if torch is not None and isinstance(source, torch.Tensor):
-        return _describe_torch(source, torch)
-    if hasattr(source, "__dlpack__"):
-        foreign = consume(_ask_for_capsule(source))
-        # JAX arrays are immutable, but their capsules do not say so.
-        is_jax = type(source).__module__.partition(".")[0] in ("jax", "jaxlib")
-        return foreign._replace(writable=False) if is_jax else foreign
-    if type(source).__name__ == "PyCapsule":
-        return consume(source)
-    raise TypeError(f"{name} must be a tensor that speaks DLPack; got {source!r:.80}")
-
-
-def _ask_for_capsule(source: Any) -> object:
-    device = device_from_code(*source.__dlpack_device__())
-    options = {}
-    if device is not CPU:
-        options["stream"] = backend_for(device).import_stream()
+def import_tensor(source: Any, name: str, device: Device | str | None, copy: bool | None) -> Tensor:
+    check_copy(copy)
+    target = None if device is None else Device(device)
     try:
-        return source.__dlpack__(max_version=structs.VERSION, **options)
-    except TypeError:
-        return source.__dlpack__(**options)
+        tensor = as_tensor(source, name, copy is not False)
+    except BufferError as error:
+        elsewhere = isinstance(error.__cause__, UnknownDeviceError)
+        if not (elsewhere and target and copy is not False and hasattr(source, "__dlpack__")):
+            raise
+        tensor = as_tensor(_host_capsule(source, error), name, True)
+    if target is None or target is tensor.device:
+        return snapshot(tensor, tensor.device) if copy else tensor
+    if copy is False:
+        raise BufferError(
+            f"copy=False, but {name} is on {tensor.device} and not {target}; pass copy=None"
+        )
+    return snapshot(tensor, target)
 
 
-def _describe_numpy(array: np.ndarray[Any, Any]) -> ForeignArray:
-    # Read directly, since NumPy's DLPack export refuses the ml_dtypes types.
-    if hasattr(array, "mask"):
-        raise BufferError("a masked array's mask would be lost; use filled()")
-    dtype = BY_NAME.get(array.dtype.name)
-    if dtype is None or dtype in PACKED or not array.dtype.isnative:
-        raise BufferError(f"unsupported NumPy dtype {array.dtype}")
-    axes = zip(array.shape, array.strides, strict=True)
-    if any(size > 1 and stride % dtype.itemsize for size, stride in axes):
-        raise BufferError(f"its byte strides {array.strides} are not whole {dtype} elements")
-    strides = tuple([stride // dtype.itemsize for stride in array.strides])
-    address, read_only = array.__array_interface__["data"]
-    return ForeignArray(address, dtype, array.shape, strides, CPU, not read_only, array)
+def check_copy(copy: object) -> None:
+    if copy is not None and type(copy) is not bool:
+        raise TypeError(f"copy must be True, False or None; got {copy!r:.80}")
 
 
-def _describe_torch(tensor: Any, torch: Any) -> ForeignArray:
-    if tensor.requires_grad:
-        raise BufferError("it requires a gradient, which would be lost; use detach()")
-    if tensor.is_conj() or tensor.is_neg():
-        raise BufferError("it is lazily conjugated or negated; use resolve_conj().resolve_neg()")
-    dtype = BY_NAME.get(str(tensor.dtype).removeprefix("torch."))
-    if dtype is None or dtype in PACKED:
-        raise BufferError(f"unsupported dtype {tensor.dtype}")
-    if tensor.layout is not torch.strided or tensor.is_nested:
-        raise BufferError(f"it is not a plain strided tensor (layout {tensor.layout})")
-    if not (tensor.is_cpu or tensor.is_cuda):
-        raise BufferError(f"it is on {tensor.device}, which is neither the CPU nor CUDA")
-    try:
-        address, storage = tensor.data_ptr(), tensor.untyped_storage()
-    except RuntimeError as error:
-        raise BufferError(f"it has no memory of its own ({error})") from None
-    shape, strides = tuple(tensor.shape), tensor.stride()
-    # Sharded and offloaded models release a storage under tensors that keep their shapes.
-    end = tensor.storage_offset() * dtype.itemsize + byte_span(shape, strides, dtype)[1]
-    if 0 not in shape and (not address or end > storage.nbytes()):
-        raise BufferError(f"it needs {end} bytes, but its storage has been released or shrunk")
-    if tensor.is_cuda:
-        # Only the export orders PyTorch's stream before ours, and it wants its device current.
-        with torch.cuda.device(tensor.device):
-            foreign = consume(_ask_for_capsule(tensor))
-    elif type(tensor) not in (torch.Tensor, torch.nn.Parameter):
-        foreign = consume(_ask_for_capsule(tensor))
+def snapshot(x: Tensor, device: Device) -> Tensor:
+    """A row-major copy that has read host memory by the time it returns, even under tracing."""
+    if x.device is not device:
+        copy = x.to(device)
+    elif x.is_fake:
+        return x.contiguous(force_copy=True)
     else:
-        foreign = ForeignArray(address, dtype, shape, strides, CPU, True, None)
-    # A capsule holds the tensor object, whose memory goes away on `tensor.data = other`.
-    return foreign._replace(owner=(foreign.owner, storage))
+        copy = allocate(tuple(x.shape), x.dtype, device).copy_(x)
+    return copy.synchronize() if x.device is CPU else copy
+
+
+def _host_capsule(source: Any, refusal: BufferError) -> object:
+    """Ask the producer for a copy of memory that only it can read."""
+    try:
+        return source.__dlpack__(max_version=structs.VERSION, dl_device=structs.device_code(CPU))
+    except TypeError:
+        raise refusal from None

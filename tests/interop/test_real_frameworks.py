@@ -1,9 +1,14 @@
-"""The real PyTorch and CuPy, kept busy on side streams. Only a GPU can run these."""
+"""The real PyTorch, CuPy and JAX, kept busy on side streams. Only a GPU can run these."""
 
+import types
+
+import numpy as np
 import pytest
 import torch
 
 import adapter as ad
+import interop
+from tests.interop import exchange_cells
 
 pytestmark = pytest.mark.cuda
 SIZE = 1 << 22
@@ -73,3 +78,54 @@ def test_cupy_both_ways_on_a_busy_stream():
         keep_busy()
         assert ours.data_ptr() == theirs.data.ptr
         assert cupy.from_dlpack(ours + 1.0).min().item() == 501
+
+
+@pytest.mark.parametrize("cell", [c for c in exchange_cells.documented_cells() if c.mark], ids=str)
+def test_the_table(cell, monkeypatch):
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    if "CuPy" in (cell.source, cell.destination):
+        pytest.importorskip("cupy")
+    if "JAX" in (cell.source, cell.destination):
+        jax = pytest.importorskip("jax")
+        if cell.place == "GPU" and jax.default_backend() != "gpu":
+            pytest.skip("this JAX has no CUDA")
+    exchange_cells.check_cell(cell)
+
+
+def test_between_pytorch_and_cupy_on_busy_streams():
+    cupy = pytest.importorskip("cupy")
+    with torch.cuda.stream(torch.cuda.Stream()), cupy.cuda.Stream(non_blocking=True):
+        theirs = torch.zeros(SIZE, device="cuda")
+        keep_busy()
+        shared = interop.to_cupy(theirs.fill_(2), copy=False)
+        for _ in range(500):
+            shared += 1
+        assert interop.to_torch(shared, copy=False).min().item() == 502
+
+
+def test_the_cuda_array_interface_both_ways():
+    cupy = pytest.importorskip("cupy")
+    with cupy.cuda.Stream(non_blocking=True):
+        theirs = cupy.zeros(SIZE, cupy.float32)
+        for _ in range(500):
+            theirs += 1
+        only = types.SimpleNamespace(__cuda_array_interface__=theirs.__cuda_array_interface__)
+        ours = ad.ops.add(only, 1.0)
+        shared = cupy.asarray(ours)
+        assert shared.data.ptr == ours.data_ptr() and shared.min().item() == 501
+    assert torch.as_tensor(ours, device="cuda").data_ptr() == ours.data_ptr()
+
+
+def test_cupys_managed_memory_and_negative_strides():
+    cupy = pytest.importorskip("cupy")
+    theirs = cupy.ndarray(4, cupy.float32, cupy.cuda.malloc_managed(16))
+    theirs.set(np.arange(4, dtype=np.float32))
+    backwards = ad.from_dlpack(theirs[::-1])
+    assert backwards.tolist() == interop.to_torch(backwards).tolist() == [3, 2, 1, 0]
+    assert interop.to_cupy(backwards, copy=False).data.ptr == theirs.data.ptr + 12
+
+
+def test_pytorchs_pinned_memory_reaches_numpy_and_comes_back():
+    pinned = torch.ones(4).pin_memory()
+    assert ad.from_dlpack(pinned).storage()._kind.name == "PINNED"
+    assert interop.to_torch(interop.to_numpy(pinned)).data_ptr() == pinned.data_ptr()
