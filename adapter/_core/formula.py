@@ -193,8 +193,9 @@ def at_most(x: Formula, high: Formula | float) -> Formula:
 
 
 def over_sigmoid_denominator(value: Formula | float, x: Formula) -> Formula:
-    """value * sigmoid(x), with one rounding fewer."""
-    return Formula("divide", value, 1 + exp(-x))
+    """value * sigmoid(x). The exponential is at most 1, so a tiny result is not lost."""
+    small = exp(-absolute(x))
+    return where(x < 0, small * value, value) / (1 + small)
 
 
 def log1p_exp(x: Formula) -> Formula:

@@ -385,7 +385,7 @@ class TensorMethods:
     def hardtanh(
         self, min_val: float = -1.0, max_val: float = 1.0, *, out: TensorLike | None = None
     ) -> Tensor:
-        """x clamped to [min_val, max_val], in its own dtype."""
+        """x clamped to [min_val, max_val], in its own dtype. If they cross, max_val wins."""
 
     def hardtanh_(self, min_val: float = -1.0, max_val: float = 1.0) -> Tensor:
         """`hardtanh` in place: the result is written into x, which is returned."""

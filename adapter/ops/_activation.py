@@ -137,7 +137,11 @@ def sigmoid(x: Value) -> Value:
     >>> ad.tensor([0, 100]).sigmoid().tolist()
     [0.5, 1.0]
     """
-    return floating(ACTIVATIONS["sigmoid"](A), x, takes=ANY)
+    if not x.dtype.is_complex:
+        return floating(ACTIVATIONS["sigmoid"](A), x)
+    is_left = f.real(A) < 0
+    small = f.exp(f.where(is_left, A, -A))
+    return floating(f.where(is_left, small, 1) / (1 + small), x, takes=ANY)
 
 
 @pointwise_op
@@ -212,7 +216,7 @@ def hardswish(x: Value) -> Value:
 
 @pointwise_op
 def hardtanh(x: Value, min_val: Number = -1.0, max_val: Number = 1.0) -> Value:
-    """x clamped to [min_val, max_val], in its own dtype.
+    """x clamped to [min_val, max_val], in its own dtype. If they cross, max_val wins.
 
     >>> ad.tensor([-3.0, 0.5, 3.0]).hardtanh().tolist()
     [-1.0, 0.5, 1.0]

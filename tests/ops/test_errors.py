@@ -16,6 +16,8 @@ class Operands:
         self.x, self.row, self.heads = make(2, 4), make(3), make(1, 4, 2, 8)
         self.half, self.brain = make(2, 4, dtype=ad.float16), make(2, 4, dtype=ad.bfloat16)
         self.ids, self.complex = make(2, dtype=ad.int64), make(2, dtype=ad.complex64)
+        self.bytes, self.mask = make(2, dtype=ad.uint8), make(2, dtype=ad.bool)
+        self.float8 = make(4, dtype=ad.float8_e5m2)
 
 
 CASES = [
@@ -28,6 +30,43 @@ CASES = [
     (lambda t: t.x[0].add_(t.x), ValueError, r"add_: x has shape \(4,\).*\(2, 4\)"),
     (lambda t: t.x.add(1, activation="Relu"), ValueError, "add: activation .*'relu'.*got 'Relu'"),
     (lambda t: t.x.mul(1, activation="swiglu"), ValueError, "mul: activation .*got 'swiglu'"),
+    (lambda t: t.ids.div(2, "ceil"), ValueError, "div: rounding_mode .*'floor'; got 'ceil'"),
+    (lambda t: t.ids.div(2, "floor", activation="relu"), TypeError, "div: .*floating.*int64"),
+    (lambda t: t.ids.div_(2), TypeError, "div_: x is int64, but the result is float32"),
+    (lambda t: t.ids.mod(2, "C"), ValueError, "mod: mode .*got 'C'"),
+    (lambda t: t.ids**-1, ValueError, "pow: exponent must be at least 0 .*int64; got -1"),
+    (lambda t: t.bytes % 256, ValueError, "remainder: other is 256, which does not fit uint8"),
+    (lambda t: 300 // t.bytes, ValueError, "floor_divide: other is 300, .*uint8"),
+    (lambda t: t.bytes << 2**32, ValueError, f"bitwise_left_shift: other is {2**32}"),
+    (lambda t: t.bytes.clamp(-1), ValueError, "clamp: min is -1, which does not fit uint8"),
+    (lambda t: t.bytes.where(t.mask, -1), ValueError, "where: y is -1, .*uint8"),
+    (lambda t: t.bytes.hardtanh(), ValueError, "hardtanh: min_val is -1.0, .*uint8"),
+    (lambda t: t.ids.threshold(0.5, 0), ValueError, "threshold: threshold must be whole.*0.5"),
+    (lambda t: t.x.clamp(), ValueError, "clamp: min or max must be given"),
+    (lambda t: t.x.clamp(t.row), ValueError, r"clamp: min has shape \(3,\)"),
+    (lambda t: ops.where(t.x, 1, 0), TypeError, "where: condition must be bool; got float32"),
+    (lambda t: t.mask - t.mask, TypeError, "sub: x must be integer, floating or complex; got bool"),
+    (lambda t: -t.mask, TypeError, "neg: x must be .*got bool"),
+    (lambda t: t.ids & 0.5, TypeError, "bitwise_and: other must be bool or integer; got a float"),
+    (lambda t: ~t.x, TypeError, "bitwise_not: x must be bool or integer; got float32"),
+    (lambda t: t.ids.gelu(), TypeError, "gelu: x must be floating; got int64"),
+    (lambda t: t.ids.round(-1), TypeError, "round: x must be floating; got int64"),
+    (lambda t: t.x.round(400), ValueError, "round: decimals .*got 400"),
+    (lambda t: t.x.gelu("fast"), ValueError, "gelu: approximate .*got 'fast'"),
+    (lambda t: t.x.celu(0), ValueError, "celu: alpha must be other than 0; got 0"),
+    (lambda t: t.x.softshrink(-1), ValueError, "softshrink: lambd must be at least 0; got -1"),
+    (lambda t: t.x.isclose(1, atol=-1), ValueError, "isclose: atol must be at least 0; got -1"),
+    (lambda t: t.x.leaky_relu(1j), TypeError, "leaky_relu: negative_slope .*got a complex"),
+    (lambda t: t.x.prelu(t.row), ValueError, r"prelu: weight has shape \(3,\).*4 channels"),
+    (lambda t: t.row.glu(0), ValueError, r"glu: x has shape \(3,\), but axis 0"),
+    (lambda t: t.x.geglu(up=t.row), ValueError, r"geglu: up has shape \(3,\)"),
+    (lambda t: t.x.imag, TypeError, "imag: x must be complex; got float32"),
+    (lambda t: t.x.mul_(1j), TypeError, "mul_: x is float32, but the result is complex64"),
+    (lambda t: t.x.add(1, 1j), TypeError, "add: alpha .*1j"),
+    (lambda t: t.complex < 1, TypeError, "lt: x must be .*floating; got complex64"),
+    (lambda t: t.complex.erf(), TypeError, "erf: x must be .*got complex64"),
+    (lambda t: t.x + t.float8, TypeError, "add: other is float8_e5m2, .*cast it first"),
+    (lambda t: t.float8.isnan(), TypeError, "isnan: x is float8_e5m2, .*cast it first"),
     (lambda t: t.complex // 2, TypeError, "floor_divide: x must be .*got complex64"),
     (lambda t: t.complex.cast(ad.float32), TypeError, "cast: cannot convert complex64 to float32"),
     (lambda t: t.x.cast("half-ish"), TypeError, "cast: target .*'half-ish'"),

@@ -1,7 +1,7 @@
 """Formulas as vector code, and reductions across lanes.
 
 LLVM has no vector maths library here, and libm takes 3 to 5 ns an element, so the float32
-functions are our own polynomials. Float64 calls libm lane by lane.
+functions are our own polynomials. Most float64 functions call libm lane by lane.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 
 from ..._core.dtype import DType, bfloat16, float16, float32, float64, uint64
 from ..._core.formula import Formula
-from . import error_function, exact, exponential, trigonometric
+from . import double_precision, error_function, exact, exponential, trigonometric
 from .conversion import memory_type, rounded
 from .language import Reg, call_per_lane, constant, copysign, intrinsic, select, shuffle, sqrt
 
@@ -127,6 +127,9 @@ _FLOAT32: _Functions = {
 }
 _FLOAT64: _Functions = {
     **{name: functools.partial(call_per_lane, name) for name in _LIKE_LIBM},
+    "exp": double_precision.exp,
+    "expm1": double_precision.expm1,
+    "tanh": double_precision.tanh,
     "power": exponential.power,
     "erfinv": error_function.float64_erfinv,
 }

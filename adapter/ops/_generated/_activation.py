@@ -242,7 +242,7 @@ _hardtanh_op = Op("hardtanh", "_activation.hardtanh")
 def hardtanh(
     x: TensorLike, min_val: float = -1.0, max_val: float = 1.0, *, out: TensorLike | None = None
 ) -> Tensor:
-    """x clamped to [min_val, max_val], in its own dtype.
+    """x clamped to [min_val, max_val], in its own dtype. If they cross, max_val wins.
 
     >>> ad.tensor([-3.0, 0.5, 3.0]).hardtanh().tolist()
     [-1.0, 0.5, 1.0]
