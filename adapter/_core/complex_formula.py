@@ -43,7 +43,7 @@ class Complex:
         is_tall = absolute(other.real) < absolute(other.imag)
         top, bottom = (_choose(is_tall, z.times_minus_i(), z) for z in (self, other))
         ratio = where(equal(bottom.imag, 0), 0, bottom.imag / bottom.real)
-        scale = bottom.real + bottom.imag * ratio
+        scale = bottom.real + bottom.imag * ratio + 0  # As in PyTorch, -0 divides as 0 does.
         return Complex(top.real + top.imag * ratio, top.imag - top.real * ratio) / scale
 
     def times_i(self) -> Complex:

@@ -158,4 +158,5 @@ def sinc(x: Value) -> Value:
         turns = f.rint(A)
         sine = f.sin(math.pi * (A - turns))
         sine = f.where(f.equal(f.trunc(0.5 * turns), 0.5 * turns), sine, -sine)
-    return floating(f.where(f.equal(A, 0), 1, sine / (math.pi * A)), x, takes=ANY)
+    # Adding 0 turns -0.0 into 0.0.
+    return floating(f.where(f.equal(A, 0), 1, sine / (math.pi * A) + 0), x, takes=ANY)

@@ -83,6 +83,7 @@ def test_zeros_and_infinities():
     assert x.log().tolist() == [-math.inf, math.inf, complex(math.inf, np.float32(math.pi))]
     assert [(x[:1] ** w).item() for w in (0, 2.5, 1 + 1j)] == [1, 0, 0]
     assert x[:1].sgn().item() == 0
+    assert ((1 - 1j) / -x[:1]).item() == complex(math.inf, -math.inf)
 
 
 @pytest.mark.parametrize("name", ["isnan", "isinf", "isfinite", "logical_not", "nan_to_num"])

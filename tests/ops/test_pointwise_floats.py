@@ -77,7 +77,7 @@ CASES = [
 ]
 IDS = [f"{name}{[a for a in arguments if a is not Y] or ''}" for name, arguments, _ in CASES]
 # PyTorch's vector and scalar loops give these different zeros, or its formula is not ours.
-ANY_ZERO = "maximum minimum fmax fmin clamp clamp_min clamp_max softshrink log_sigmoid sinc"
+ANY_ZERO = "maximum minimum fmax fmin clamp clamp_min clamp_max softshrink log_sigmoid"
 # These end in a sum that may cancel, which leaves the rounding of its terms.
 CANCELLING = "sub sinc logaddexp logaddexp2 snake hardswish hardsigmoid"
 # Their tails magnify the rounding of an inner argument, where they are all but zero.
