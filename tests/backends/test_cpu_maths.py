@@ -92,6 +92,6 @@ def test_without_fused_multiply_add():
     script = """
 from tests.backends.test_cpu_maths import ULPS, sweep, worst_error
 for name in ("exp", "log", "sin", "erfc"):
-    assert worst_error(name, sweep(0)) <= ULPS[name] + 1, name
+    assert worst_error(name, sweep(0)) <= ULPS[name], name
 """
     run_python("-c", script, ADAPTER_CPU="portable")
