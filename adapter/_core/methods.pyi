@@ -1011,7 +1011,12 @@ class TensorMethods:
     def cast_like(self, reference: TensorLike) -> Tensor:
         """`cast` to the dtype of `reference`, whose device and values play no part."""
 
-    def to(self, device: Device | DType | str | None = None, dtype: DType | None = None) -> Tensor:
+    def to(
+        self,
+        device: Device | DType | str | None = None,
+        dtype: DType | None = None,
+        non_blocking: bool = False,
+    ) -> Tensor:
         """`to(dtype)` or `to(device, dtype=None)`. It shares x's memory if nothing changes."""
 
     def __getitem__(self, index: Any) -> Tensor:
