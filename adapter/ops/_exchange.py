@@ -92,12 +92,9 @@ def check_copy(copy: object) -> None:
 def snapshot(x: Tensor, device: Device) -> Tensor:
     """A row-major copy that has read host memory by the time it returns, even under tracing."""
     if x.device is not device:
-        copy = x.to(device)
-    elif x.is_fake:
-        return x.contiguous(force_copy=True)
-    else:
-        copy = allocate(tuple(x.shape), x.dtype, device).copy_(x)
-    return copy.synchronize() if x.device is CPU else copy
+        return x.to(device)
+    copy = allocate(tuple(x.shape), x.dtype, device, x.is_fake).copy_(x)
+    return copy.synchronize() if device is CPU else copy
 
 
 def _host_capsule(source: Any, refusal: BufferError) -> object:

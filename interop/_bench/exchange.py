@@ -6,7 +6,6 @@ import contextlib
 import functools
 import importlib
 import os
-import statistics
 import timeit
 from collections.abc import Callable
 from pathlib import Path
@@ -25,20 +24,20 @@ _STATM = Path("/proc/self/statm")
 
 
 def run(options: Options) -> None:
-    rounds, calls, large = (1, 2, 1 << 10) if options.quick else (101, 500, 1 << 26)
+    rounds, calls, large = (1, 2, 1 << 10) if options.quick else (100, 200, 1 << 26)
     sizes = (32, large)
     contenders = {size: _contenders(size) for size in sizes}
     samples: dict[tuple[str, int], list[float]] = {}
-    # Short turns, so that a busy moment falls on all contenders alike.
+    # Many short turns, so that each contender gets a quiet one.
     for _ in range(rounds):
         for size in sizes:
             for name, call in contenders[size].items():
                 samples.setdefault((name, size), []).append(
                     timeit.timeit(call, number=calls) / calls
                 )
-    seconds = {key: statistics.median(times) for key, times in samples.items()}
+    seconds = {key: min(times) for key, times in samples.items()}
     columns = [column for size in sizes for column in (f"{size:,} floats", "of baseline")]
-    table = Table("one exchange of host memory", ["call", *columns])
+    table = Table(f"one exchange of host memory, best of {rounds} turns", ["call", *columns])
     for name in contenders[large]:
         pairs = [(seconds[name, size], seconds[_BASELINE, size]) for size in sizes]
         table.row(name, *[cell for t, base in pairs for cell in (duration(t), f"{t / base:.2f}x")])

@@ -146,9 +146,10 @@ EXPORTS = {
 @pytest.mark.sim
 @pytest.mark.parametrize("source", IMPORTS)
 @pytest.mark.parametrize("destination", EXPORTS)
-def test_every_hand_over_is_ordered_by_events_alone(source, destination, monkeypatch):
+@pytest.mark.parametrize("new_stream", [ad.Stream.default_stream, ad.Stream.create])
+def test_every_hand_over_is_ordered_by_events_alone(source, destination, new_stream, monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", cupy)
-    with cupy.cuda.Stream(non_blocking=True):
+    with cupy.cuda.Stream(non_blocking=True), ad.placement(new_stream("cuda")):
         EXPORTS[destination](IMPORTS[source]() * 3)  # Loading a kernel may wait.
         ad.synchronize()
         waits = simulator.host_waits()
@@ -261,9 +262,10 @@ def test_managed_memory_is_the_gpus(wrap):
 @pytest.mark.parametrize("memory", ["device", "managed"])
 @pytest.mark.parametrize("wrap", [lambda x: x, Interface])
 def test_memory_of_the_second_gpu(memory, wrap):
-    ours = ad.from_dlpack(wrap(arrays.array(VALUES, arrays.Stream(1), memory=memory)))
-    assert ours.device is ad.Device("cuda:1")
-    assert (ours * 2).tolist() == (VALUES * 2).tolist()
+    with ad.placement(ad.Stream.create("cuda:1")):
+        ours = ad.from_dlpack(wrap(arrays.array(VALUES, arrays.Stream(1), memory=memory)))
+        assert ours.device is ad.Device("cuda:1")
+        assert (ours * 2).tolist() == (VALUES * 2).tolist()
 
 
 @pytest.mark.sim
@@ -316,6 +318,21 @@ def test_a_move_must_be_allowed():
         ours.__dlpack__(dl_device=(1, 0), stream=1)
     with pytest.raises(BufferError, match="__buffer__: the tensor is on cuda:0"):
         ours.__buffer__(0)
+
+
+@pytest.mark.sim
+def test_a_loop_of_imports_alone_holds_only_so_much(monkeypatch):
+    monkeypatch.setattr(backend_for(ad.Device("cuda")).memory, "slack", 5 * VALUES.nbytes)
+    ad.ones(1, device="cuda")
+    owners = weakref.WeakSet()
+    for _ in range(30):
+        theirs = arrays.array(VALUES)
+        owners.add(theirs._owner)
+        ad.from_dlpack(theirs)
+    assert len(owners) < 10
+    del theirs
+    ad.synchronize()
+    assert not owners
 
 
 @pytest.mark.sim

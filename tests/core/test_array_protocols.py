@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import adapter as ad
+from adapter.ops._sources import is_array
 
 NUMPY_DTYPES = [
     name for name in ad.__all__ if isinstance(getattr(ad, name), ad.DType) and hasattr(np, name)
@@ -73,6 +74,11 @@ def test_ops_read_and_write_them(wrap):
     source, out = np.arange(3.0), np.zeros(3)
     ad.ops.add(wrap(source), 1, out=wrap(out))
     assert out.tolist() == [1, 2, 3]
+
+
+def test_what_counts_as_an_array():
+    assert all(is_array(wrap(np.ones(1))) for wrap in [*SOURCES, ad.from_numpy])
+    assert not any(map(is_array, [1, [1], "1", None, np.float32(1), np.ndarray]))
 
 
 def test_buffers_of_the_standard_library():

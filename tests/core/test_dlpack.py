@@ -207,7 +207,8 @@ def structure(capsule):
 def fields(capsule):
     found = {k: struct.unpack_from(f, structure(capsule), at)[0] for k, (at, f) in FIELDS.items()}
     axes = ctypes.c_int64 * found["ndim"]
-    return found | {key: tuple(axes.from_address(found[key])) for key in ("shape", "strides")}
+    given = [key for key in ("shape", "strides") if found[key]]
+    return found | {key: tuple(axes.from_address(found[key])) for key in given}
 
 
 def forged(source, **changes):

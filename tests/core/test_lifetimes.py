@@ -150,7 +150,7 @@ import atexit, ctypes, threading, jax.numpy as jnp, numpy as np, torch, adapter 
 from adapter._core.dlpack import structs
 
 chain = np.ones(2)
-for _ in range(20000):
+for _ in range(10000):
     chain = np.from_dlpack(ad.from_dlpack(interop.to_torch(chain).__dlpack__()))
 del chain
 

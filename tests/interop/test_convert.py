@@ -20,6 +20,7 @@ from tests.interop.exchange_cells import (
     check_cell,
     documented_cells,
     make,
+    numpy_dtype,
     sample,
 )
 from tests.support import ROOT, run_python
@@ -275,3 +276,48 @@ def test_a_framework_without_cuda_refuses_gpu_memory(convert, monkeypatch):
     monkeypatch.setattr(jax, "devices", no_backend)
     with pytest.raises(BufferError, match=f"{convert.__name__}: x is on cuda:0, which this"):
         convert(ad.ones(1, device="cuda"))
+
+
+EXPORTS = [interop.to_numpy, interop.to_torch, interop.to_jax, np.asarray, np.from_dlpack]
+
+
+@pytest.mark.parametrize("export", EXPORTS)
+def test_an_export_runs_traced_work(export):
+    values = sample("int16")
+    with ad.tracing():
+        assert_same(export(ad.from_numpy(values) + 1), values + 1)
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float4_e2m1fn"])
+@pytest.mark.parametrize("export", EXPORTS[:3])
+def test_an_export_as_other_bits_runs_traced_work(export, dtype):
+    values = np.array([[1, -2], [0.5, 6]], np.float32)
+    with ad.tracing():
+        result = export(ad.from_numpy(values).cast(getattr(ad, dtype)))
+    assert_same(result, values.astype(getattr(ml_dtypes, dtype)))
+
+
+@pytest.mark.parametrize("export", EXPORTS)
+def test_an_export_waits_for_a_cpu_stream(export):
+    with ad.placement(ad.Stream.create("cpu")):
+        x = ad.zeros(1 << 20)
+        for _ in range(20):
+            x.add_(1)
+        assert np.asarray(export(x))[-1] == 20
+
+
+@pytest.mark.parametrize("scope", [ad.tracing, lambda: ad.placement(ad.Stream.create("cpu"))])
+@pytest.mark.parametrize("dtype", ["float32", "int4"])
+def test_a_copy_has_read_its_source_when_it_returns(scope, dtype):
+    source = np.ones(1 << 20, numpy_dtype(dtype))
+    with scope():
+        copied = ad.from_dlpack(source, copy=True)
+        source.view(np.uint8)[::-1] = 0
+    assert_same(copied, np.ones_like(source))
+
+
+@pytest.mark.parametrize("export", EXPORTS[:3])
+def test_an_export_cannot_be_captured(export):
+    for dtype in (ad.float32, ad.bfloat16):
+        with pytest.raises(RuntimeError, match=export.__name__):
+            ad.capture(lambda x: export(x + 1))(ad.ones(2, dtype=dtype))

@@ -35,11 +35,11 @@ def read(source: Any, may_copy: bool) -> Tensor | None:
     """None if the source is no array."""
     if isinstance(source, np.ndarray):
         return read_numpy(source, may_copy, source)
+    if type(source) is structs.Capsule:
+        return read_capsule(source, may_copy)
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(source, torch.Tensor):
         return read_torch(source, may_copy, torch)
-    if type(source) is structs.Capsule:
-        return read_capsule(source, may_copy)
     if isinstance(source, _NO_ARRAYS):
         return None
     if hasattr(source, "__dlpack__"):

@@ -16,6 +16,7 @@ from ..._core.layout import (
     Shape,
     dense_strides,
 )
+from ..._core.scopes import current_device
 from ..._core.storage import MemoryKind
 from ..._core.tensor import Tensor
 from .adoption import (
@@ -50,16 +51,20 @@ def read_cuda_interface(interface: dict[str, Any], source: object) -> Tensor:
     dtype = dtype_of(form)
     if obstacle or dtype in PACKED:
         raise BufferError(obstacle or takes_a_byte(dtype))
-    device, kind = (Device("cuda"), ORDINARY) if 0 in shape else locate_cuda_pointer(address)
+    device, kind = (_any_gpu(), ORDINARY) if 0 in shape else locate_cuda_pointer(address)
     if device is CPU:
         if kind is not MemoryKind.PINNED:
             raise BufferError(f"CUDA knows no memory at {address:#x}")
         # Mapped host memory: the work that fills it is a GPU's, so only a GPU can follow it.
-        device, kind = Device("cuda"), ORDINARY
+        device, kind = _any_gpu(), ORDINARY
     follow(device, structs.LEGACY_DEFAULT_STREAM if stream is None else int(stream))
     strides = tuple([stride // form.itemsize for stride in byte_strides])
     flags = structs.READ_ONLY if read_only else 0
     return wrap(ForeignArray(address, dtype, shape, strides, device, kind, flags, source), False)
+
+
+def _any_gpu() -> Device:
+    return Device("cuda") if current_device() is CPU else current_device()
 
 
 def _integers(values: Any) -> Shape:

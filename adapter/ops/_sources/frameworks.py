@@ -9,7 +9,7 @@ import numpy as np
 
 from ..._core.device import CPU
 from ..._core.dlpack import structs
-from ..._core.dlpack.consumer import ForeignArray, consume, values_of_pairs
+from ..._core.dlpack.consumer import consume, values_of_pairs
 from ..._core.dtype import BY_NAME, FLOAT8, NOT_IN_NUMPY, PACKED, float4_e2m1fn
 from ..._core.layout import (
     Shape,
@@ -102,9 +102,10 @@ def read_jax(array: Any, may_copy: bool) -> Tensor:
     if dtype in PACKED and dtype is not float4_e2m1fn:
         require_copy(may_copy, f"JAX cannot export {dtype}")
         return pack(read_jax(array.astype(np.int8), False), dtype)
-    foreign = consume(array.__dlpack__()) if is_cpu else ask(array, may_copy)
     # JAX arrays are immutable, but their capsules do not say so.
-    return wrap(ForeignArray(*foreign[:-2], structs.READ_ONLY, foreign.owner), may_copy)
+    if is_cpu:
+        return wrap(consume(array.__dlpack__(), structs.READ_ONLY), may_copy)
+    return wrap(ask(array, may_copy)._replace(flags=structs.READ_ONLY), may_copy)
 
 
 def read_cupy(array: Any, may_copy: bool) -> Tensor:
