@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import threading
-import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -11,7 +10,7 @@ import numpy as np
 
 from ._core import tracing
 from ._core.errors import named_errors
-from ._core.recorder import Recorder
+from ._core.recorder import Recorder, signature_of
 from ._core.recording import Recording
 from ._core.scopes import changed, detours, scopes
 from ._core.tensor import Tensor
@@ -95,7 +94,7 @@ class Recordings:
         if detours:
             tracing.schedule(inputs)
         # The placement decides where the function's factories make their tensors.
-        signature = (structure, scopes.device, *[x._layout for x in inputs])
+        signature = (structure, scopes.device, *[signature_of(x._layout) for x in inputs])
         with self._lock:
             candidates = self._known[signature] = self._known.pop(signature, [])
             if len(self._known) > _MAX_RECORDINGS:
@@ -126,7 +125,6 @@ class Recordings:
         recording = Recording(recorder, inputs, theirs)
         made = {recorder.place_of(x)[0]: x._storage for x in theirs}
         outputs = recording.outputs(inputs, made)
-        pairs = list(zip(map(weakref.ref, theirs), outputs, strict=True))
         del theirs
-        recorder.check_nothing_escaped(pairs)
+        recorder.check_nothing_escaped()
         return recording, returned, outputs

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import adapter as ad
 from adapter import Tensor, ops
@@ -29,7 +29,7 @@ class Decoder:
 
     def logits(self, prompt: Sequence[int]) -> Tensor:
         """The scores, `[vocabulary]`, of the token that follows the prompt."""
-        return self._forward(self._as_tokens(prompt), self._new_cache(len(prompt)))
+        return self._read_prompt(self._as_tokens(prompt), self._new_cache(len(prompt)))
 
     def generate(
         self, prompt: Sequence[int], max_new_tokens: int, stop: Collection[int] = ()
@@ -39,20 +39,38 @@ class Decoder:
             raise ValueError(f"generate: max_new_tokens must not be negative; got {max_new_tokens}")
         tokens = self._as_tokens(prompt)
         cache = self._new_cache(len(prompt) + max_new_tokens)
-        for _ in range(max_new_tokens):
-            tokens = self._forward(tokens, cache).argmax(keepdim=True)
-            token = tokens.item()
+        if max_new_tokens == 0:
+            return
+        newest = self._read_prompt(tokens, cache).argmax(keepdim=True)
+        position = ad.full(1, len(prompt), device=newest.device)
+
+        # All that changes from step to step lies in tensors, so one recording serves every step.
+        @ad.capture
+        def step() -> None:
+            scores = self._forward(newest, cache, position, position + 1)
+            ops.argmax(scores, keepdim=True, out=newest)
+            position.add_(1)
+
+        for count in range(max_new_tokens):
+            if count:
+                step()
+            token = newest.item()
             yield token
             if token in stop:
                 return
 
-    def _forward(self, tokens: Tensor, cache: _Cache) -> Tensor:
-        cache.advance(len(tokens))
+    def _read_prompt(self, tokens: Tensor, cache: _Cache) -> Tensor:
+        length = ad.full(1, len(tokens), device=tokens.device)
+        return self._forward(tokens, cache, ad.arange(len(tokens), device=tokens.device), length)
+
+    def _forward(self, tokens: Tensor, cache: _Cache, positions: Tensor, length: Tensor) -> Tensor:
+        """`length` counts the tokens in the cache once these have been put at their positions."""
+        place = _Place(positions, length, *cache.angles_at(positions))
         # Each block's output is added to the residual stream by the norm that follows it.
         x, residual = ops.embedding(tokens, self._embedding), None
         for layer, keys, values in zip(self._layers, cache.keys, cache.values, strict=True):
             x, residual = layer.attention_norm(x, residual)
-            x = layer.attend(x, keys, values, cache)
+            x = layer.attend(x, keys, values, place)
             x, residual = layer.mlp_norm(x, residual)
             x = layer.down(ops.swiglu(layer.gate(x), up=layer.up(x)))
         x, _ = self._norm(x, residual)
@@ -81,41 +99,43 @@ class _Layer:
         self.up = _Linear(mlp.up_proj, weights)
         self.down = _Linear(mlp.down_proj, weights)
 
-    def attend(self, x: Tensor, keys: Tensor, values: Tensor, cache: _Cache) -> Tensor:
+    def attend(self, x: Tensor, keys: Tensor, values: Tensor, place: _Place) -> Tensor:
         count = x.shape[0]
         by_head = (1, count, -1, self.head_size)
         q = self.query(x).reshape(by_head).transpose(1, 2)
         k = self.key(x).reshape(by_head).transpose(1, 2)
         v = self.value(x).reshape(by_head).transpose(1, 2)
-        q = q.rotary_embedding(cos=cache.cos, sin=cache.sin)
-        k = k.rotary_embedding(cos=cache.cos, sin=cache.sin)
-        keys.index_copy_(2, cache.positions, k)
-        values.index_copy_(2, cache.positions, v)
-        keys, values = keys.narrow(2, 0, cache.length), values.narrow(2, 0, cache.length)
-        mixed = ops.attention(q, keys, values, causal=True)
+        q = q.rotary_embedding(cos=place.cos, sin=place.sin)
+        k = k.rotary_embedding(cos=place.cos, sin=place.sin)
+        keys.index_copy_(2, place.positions, k)
+        values.index_copy_(2, place.positions, v)
+        mixed = ops.attention(q, keys, values, causal=True, kv_lengths=place.length)
         return self.output(mixed.transpose(1, 2).reshape(count, -1))
 
 
+class _Place(NamedTuple):
+    positions: Tensor
+    length: Tensor
+    cos: Tensor
+    sin: Tensor
+
+
 class _Cache:
-    """The keys and values of `length` tokens, and the positions and angles of the newest ones."""
+    """Room for the keys and values of `capacity` tokens, and the angles of their positions."""
 
     def __init__(self, config: Any, capacity: int, dtype: ad.DType, device: ad.Device) -> None:
         shape = (config.num_hidden_layers, 1, config.num_key_value_heads, capacity, config.head_dim)
         self.keys = list(ad.empty(shape, dtype=dtype, device=device))
         self.values = list(ad.empty(shape, dtype=dtype, device=device))
-        self.length = 0
-        self._all_positions = ad.arange(capacity, device=device)
         # Turning the pair (1, 0) by an angle gives its cosine and sine.
         self._pairs = config.head_dim // 2
         unit = ad.zeros(capacity, config.head_dim, device=device)
         unit[:, : self._pairs] = 1
         self._turned = unit.rotary_embedding(**_rotary_options(config))
 
-    def advance(self, count: int) -> None:
-        new = slice(self.length, self.length + count)
-        self.positions = self._all_positions[new]
-        self.cos, self.sin = self._turned[new, : self._pairs], self._turned[new, self._pairs :]
-        self.length += count
+    def angles_at(self, positions: Tensor) -> tuple[Tensor, Tensor]:
+        turned = ops.embedding(positions, self._turned)
+        return turned[:, : self._pairs], turned[:, self._pairs :]
 
 
 class _Linear:

@@ -1011,6 +1011,15 @@ class TensorMethods:
     def cast_like(self, reference: TensorLike) -> Tensor:
         """`cast` to the dtype of `reference`, whose device and values play no part."""
 
+    def cat(self, *others: TensorLike, dim: int = 0) -> Tensor:
+        """x and the others, joined along the axis `dim`."""
+
+    def is_pinned(self) -> bool:
+        """Whether it lies in page-locked host memory."""
+
+    def pin_memory(self) -> Tensor:
+        """A CPU tensor in page-locked memory, which a GPU can copy while the host goes on."""
+
     def to(
         self,
         device: Device | DType | str | None = None,

@@ -121,7 +121,8 @@ def _lone_map(primitives: Sequence[Primitive], results: Sequence[Value]) -> Map 
     if out.dtype is dtype:
         return work
     # A copy moves bits. As a stage, it has to say what they mean.
-    if work.formula == IDENTITY and [x.dtype for x in arrays] == [out.dtype]:
+    is_copy = work.formula == IDENTITY and [x.dtype for x in arrays] == [out.dtype]
+    if is_copy and out.dtype.itemsize == dtype.itemsize:
         source = _as(arrays[0], dtype)
         return Map(_as(out, dtype), IDENTITY, (source,), compute_type(dtype))
     return None

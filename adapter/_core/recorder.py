@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
+import functools
 import gc
 import weakref
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from .backend import Backend
+from .device import CPU
 from .explain import Step
+from .layout import Layout, intern_layout
 from .program import read_number
+from .state import TensorState
 from .storage import Storage
 from .tensor import Tensor, make_tensor
 from .value import Buffer, Number
 
 if TYPE_CHECKING:
     from .recipe import Recipe
+
+_VECTOR_BYTES = 16
 
 
 class Slot:
@@ -50,7 +56,7 @@ class Recorder:
         self.saw_fake = False
         self._is_open = True
         self._slots: weakref.WeakKeyDictionary[Storage, Slot] = weakref.WeakKeyDictionary()
-        self._makers: weakref.WeakKeyDictionary[Storage, str] = weakref.WeakKeyDictionary()
+        self._tensors: list[tuple[weakref.ref[TensorState], str]] = []
         # Storages of their own tell an argument from the same tensor reached another way.
         self.stand_ins = [self._stand_in(x, position) for position, x in enumerate(inputs)]
 
@@ -58,7 +64,7 @@ class Recorder:
         storage = object.__new__(Storage)
         storage._stand_for(tensor._storage)
         self._slots[storage] = Slot(tensor._address, 0, input=position)
-        return make_tensor(tensor._layout, tensor._address, storage)
+        return make_tensor(signature_of(tensor._layout), tensor._address, storage)
 
     def if_open(self) -> Recorder | None:
         return self if self._is_open else None
@@ -66,13 +72,15 @@ class Recorder:
     def close(self) -> None:
         self._is_open = False
 
-    def watch(self, storage: Storage, op: str) -> None:
-        """Note storage that must not outlive the call, except as a result."""
-        self._makers[storage] = op
+    def watch(self, tensor: TensorState, op: str) -> None:
+        """Note a tensor that must not outlive the call, if its memory was made during it."""
+        self._tensors.append((weakref.ref(tensor), op))
 
-    def add_storage(self, storage: Storage, op: str, backend: Backend) -> Slot:
+    def add_new(self, tensor: Tensor, op: str, backend: Backend) -> Slot:
+        """Note a tensor on memory that has just been allocated."""
         self._use(backend, op)
-        self.watch(storage, op)
+        self.watch(tensor, op)
+        storage = tensor._storage
         return self._slots.setdefault(storage, Slot(storage._address, storage.nbytes))
 
     def place_of(self, tensor: Tensor) -> Place:
@@ -90,7 +98,9 @@ class Recorder:
         made: dict[Buffer, Slot] = {}
         for value, result in zip(recipe.results, results, strict=True):
             if value.buffer.argument is None and value.buffer.constant is None:
-                made[value.buffer] = self.add_storage(result._storage, program.op, backend)
+                made[value.buffer] = self.add_new(result, program.op, backend)
+            else:
+                self.watch(result, program.op)
         for launch in program.launches:
             self._use(backend, program.op)
             operands: list[float | Place] = []
@@ -119,23 +129,32 @@ class Recorder:
             )
         self.backend = backend
 
-    def check_nothing_escaped(self, returned: Sequence[tuple[weakref.ref[Tensor], Tensor]]) -> None:
-        """A replay runs no Python, so it would leave a tensor that the function stored stale.
-
-        `returned` pairs each tensor that the function gave with the one that the caller gets.
-        """
-
-        def maker_of_escaped() -> str | None:
-            dropped = {ours._storage for theirs, ours in returned if theirs() is None}
-            stored = {ours._storage for theirs, ours in returned if theirs() is not None}
-            fine = dropped - stored
-            return next((op for storage, op in self._makers.items() if storage not in fine), None)
-
-        if maker_of_escaped() is not None:
+    def check_nothing_escaped(self) -> None:
+        """A replay runs no Python, so it would leave a tensor that the function stored stale."""
+        if self._maker_of_escaped():
             gc.collect()
-            if op := maker_of_escaped():
+            if op := self._maker_of_escaped():
                 raise RuntimeError(
                     f"{op}: cannot be captured, since the function keeps its result, which a "
                     "replay would not update. Return it, in a tuple, list or dict if need be, or "
                     "copy_ it into a tensor that exists already"
                 )
+
+    def _maker_of_escaped(self) -> str | None:
+        for reference, op in self._tensors:
+            if (tensor := reference()) is not None:
+                slot = self._slots.get(tensor._storage)
+                if slot.is_made if slot else tensor._storage._is_pending:
+                    return op
+        return None
+
+
+@functools.lru_cache(maxsize=4096)
+def signature_of(layout: Layout) -> Layout:
+    """The layout, with no more of its alignment than the kernels gain from."""
+    alignment = 1
+    if layout.device is not CPU:
+        is_aligned = layout.alignment >= _VECTOR_BYTES
+        alignment = _VECTOR_BYTES if is_aligned else min(layout.alignment, layout.dtype.itemsize)
+    shape, writable = tuple(layout.shape), layout.writable
+    return intern_layout(layout.dtype, shape, layout.strides, alignment, layout.device, writable)

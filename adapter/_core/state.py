@@ -85,6 +85,8 @@ class TensorState(TensorMethods):
     def _bind(self, other: TensorState) -> None:
         """Become the same view as `other`."""
         other._storage._share(self, other)
+        if scopes.recorder is not None:
+            scopes.recorder.watch(self, "Tensor")
 
     def _alias(self) -> Self:
         alias = object.__new__(type(self))

@@ -128,9 +128,10 @@ def defer(recipe: Recipe, queue: Queue, arguments: Sequence[Any]) -> Any:
             if buffer not in made:
                 made[buffer] = PendingStorage(node, buffer.nbytes)
                 node.results[buffer] = weakref.ref(made[buffer])
-                if node.recorder:
-                    node.recorder.watch(made[buffer], recipe.program.op)
             results.append(make_tensor(layout, value.offset, made[buffer]))
+        if node.recorder:
+            for result in results:
+                node.recorder.watch(result, recipe.program.op)
         return adopt_views(recipe, tuple(results) if recipe.returns_tuple else results[0])
 
 

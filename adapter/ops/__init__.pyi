@@ -243,6 +243,7 @@ from ._generated import (
     xlogy_,
     zero_,
 )
+from ._joining import cat
 
 __all__ = [
     "abs",
@@ -279,6 +280,7 @@ __all__ = [
     "bitwise_xor",
     "bitwise_xor_",
     "cast",
+    "cat",
     "ceil",
     "ceil_",
     "celu",

@@ -1,3 +1,3 @@
 """Public ops whose arguments need sorting out before dispatch, and the module of each."""
 
-HAND_WRITTEN: dict[str, str] = {}
+HAND_WRITTEN: dict[str, str] = {"cat": "_joining"}

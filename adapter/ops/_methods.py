@@ -14,9 +14,11 @@ from . import _factories, _generated, _printing, _serializing
 from ._dispatch import Op
 from ._exchange import as_tensor
 from ._generated import cast, copy_, fill_
+from ._joining import cat
 from ._lazy import PendingMethod
 from ._operators import OPERATOR_OPS, OPERATORS
-from ._placement import to
+from ._placement import pin_memory, to
+from ._transfer import is_pinned
 
 _SUBSCRIPT = Op("index", "_movement.subscript")
 _ASSIGN = Op("assign_", "_conversion.assign")
@@ -31,6 +33,11 @@ def _getitem(x: Tensor, index: Any) -> Tensor:
         plan = None
     view: Tensor = plan(x) if plan else _SUBSCRIPT.call(x, entries)
     return view
+
+
+def _cat(x: Tensor, *others: TensorLike, dim: int = 0) -> Tensor:
+    """x and the others, joined along the axis `dim`."""
+    return cat(x, *others, dim=dim)
 
 
 def _entries(index: Any) -> tuple[Any, ...]:
@@ -101,6 +108,9 @@ METHODS: dict[str, Callable[..., Any]] = {
     "where": _where,
     "bytes": _serializing.to_bytes,
     "cast_like": _cast_like,
+    "cat": _cat,
+    "is_pinned": is_pinned,
+    "pin_memory": pin_memory,
     "to": to,
     "__getitem__": _getitem,
     "__setitem__": _setitem,

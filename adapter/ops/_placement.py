@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
-
 from .._core.device import CPU, Device
 from .._core.dtype import DType, as_dtype, check_convertible
 from .._core.errors import named_errors
@@ -61,9 +58,3 @@ def _names_a_dtype(value: object) -> bool:
     except TypeError:
         return False
     return True
-
-
-PLACEMENT_METHODS: dict[str, Callable[..., Any]] = {
-    "is_pinned": is_pinned,
-    "pin_memory": pin_memory,
-}

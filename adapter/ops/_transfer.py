@@ -31,10 +31,10 @@ def allocate(shape: Shape, dtype: DType, device: Device, fake: bool = False) -> 
     if fake:
         return make_fake(shape, dtype, device)
     backend = backend_for(device)
-    storage = backend.allocate(byte_count(math.prod(shape), dtype))
+    made = tensor_on(backend.allocate(byte_count(math.prod(shape), dtype)), shape, dtype)
     if scopes.recorder is not None:
-        scopes.recorder.add_storage(storage, "empty", backend)
-    return tensor_on(storage, shape, dtype)
+        scopes.recorder.add_new(made, "empty", backend)
+    return made
 
 
 def allocate_storage(nbytes: int, device: Device | str | None) -> Storage:
