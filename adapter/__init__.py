@@ -6,6 +6,7 @@ array([0.25, 0.25, 0.25, 0.25], dtype=float32)
 """
 
 from . import ops
+from ._checkpoint import load, load_state_dict, save
 from ._control import empty_cache, get_num_threads, memory_stats, set_num_threads
 from ._core.device import Device
 from ._core.dtype import (
@@ -39,6 +40,7 @@ from ._core.layout import Size
 from ._core.storage import Storage
 from ._core.tensor import Tensor
 from ._deferral import capture, eval, schedule, tracing
+from ._device_tensor import DeviceTensor, TensorSpec
 from ._streams import Event, Stream, placement, synchronize
 from .ops._exchange import from_dlpack, from_numpy
 from .ops._factories import (
@@ -62,12 +64,14 @@ __version__ = "0.1.0"
 __all__ = [
     "DType",
     "Device",
+    "DeviceTensor",
     "Event",
     "FakeTensor",
     "Size",
     "Storage",
     "Stream",
     "Tensor",
+    "TensorSpec",
     "VendorError",
     "arange",
     "bfloat16",
@@ -99,11 +103,14 @@ __all__ = [
     "int32",
     "int64",
     "linspace",
+    "load",
+    "load_state_dict",
     "memory_stats",
     "ones",
     "ones_like",
     "ops",
     "placement",
+    "save",
     "schedule",
     "set_num_threads",
     "synchronize",
@@ -116,7 +123,7 @@ __all__ = [
     "uint64",
     "zeros",
     "zeros_like",
-]  # fmt: skip
+]
 
 _attach_methods()
 Storage._allocate = _allocate_storage

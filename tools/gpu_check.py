@@ -50,9 +50,11 @@ def all_steps(rehearse: bool) -> list[Step]:
         Step("exchange", "exchange on busy streams", [*pytest, *EXCHANGE_TESTS], 40),
         Step("sanitizer", "memcheck", [*sanitize, "--tool=memcheck", *check], 30),
         Step("sanitizer", "racecheck", [*sanitize, "--tool=racecheck", *check], 30),
-        Step("bench", "suite fused", [*bench, "fused"], 100),
-        Step("bench", "suite decode", [*bench, "decode"], 80),
-        Step("tests", "device tests", [*pytest, *others], 220),
+        Step("bench", "suite fused", [*bench, "fused"], 90),
+        Step("bench", "suite decode", [*bench, "decode"], 60),
+        Step("bench", "suite bandwidth", [*bench, "bandwidth"], 30),
+        Step("bench", "suite trace", [*bench, "trace"], 20),
+        Step("tests", "device tests", [*pytest, *others], 200),
     ]
 
 

@@ -12,12 +12,11 @@ from pathlib import Path
 import numpy as np
 
 import adapter as ad
-from adapter._checkpoint import save
 
 from .harness import BenchError, Options, Table, duration
 
 _LOADERS = {
-    "adapter": "from adapter._checkpoint import load; import adapter; adapter.empty(1)",
+    "adapter": "from adapter import empty, load; empty(1)",
     "safetensors.torch": "from safetensors.torch import load_file as load",
     "safetensors.numpy": "from safetensors.numpy import load_file as load",
 }
@@ -54,7 +53,7 @@ def run(options: Options) -> None:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "model.safetensors")
         start = time.perf_counter()
-        save(tensors, path)
+        ad.save(tensors, path)
         saving = duration(time.perf_counter() - start)
         table = Table(
             f"{path.stat().st_size / 1e9:.2f} GB in {count} tensors, saved in {saving}, "

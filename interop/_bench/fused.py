@@ -13,8 +13,8 @@ import adapter as ad
 from adapter import ops
 
 from . import overhead
-from .harness import BenchError, Options, Table, duration, keep_freed_memory, race
-from .peer import peer_device, wait_for_both
+from .harness import BenchError, Options, Table, duration, keep_freed_memory
+from .peer import copy_bandwidth, peer_device, race_on_device
 
 _HEAD_SIZE = 128
 
@@ -67,7 +67,7 @@ def run(options: Options) -> None:
     on_gpu = options.device.type == "cuda"
     rows, width = (8, 256) if options.quick else (16384 if on_gpu else 4096, 4096)
     faults = "" if on_gpu or keep_freed_memory() else " (PyTorch's times include page faults)"
-    bandwidth = _copy_bandwidth(rows, width, options)
+    bandwidth = copy_bandwidth(4 * rows * width, options)
     table = Table(
         f"fused: {rows} x {width}; a copy moves {bandwidth / 1e9:.1f} GB/s{faults}",
         ["op", "adapter", "GB/s", "of copy", "eager", "speed-up", "compiled", "speed-up"],
@@ -116,23 +116,7 @@ def _race_case(case: Case, dtype: Any, options: Options, compiled: bool) -> dict
             contenders["compiled"] = candidate
         except RuntimeError as error:
             print(f"torch.compile failed on {case.name}: {str(error).splitlines()[0]}")
-    return _race(contenders, options)
-
-
-def _race(contenders: Any, options: Options) -> dict[str, float]:
-    rounds, calls = (1, 1) if options.quick else (7, 50 if options.device.type == "cuda" else 5)
-    return race(contenders, lambda: wait_for_both(options.device), rounds=rounds, calls=calls)
-
-
-def _copy_bandwidth(rows: int, width: int, options: Options) -> float:
-    """Bytes read and written a second, by the faster of our copy and PyTorch's."""
-    source, target = (ad.ones(rows, width, device=options.device) for _ in range(2))
-    contenders = {"adapter": functools.partial(target.copy_, source)}
-    if peer_device(options.device):
-        contenders["eager"] = functools.partial(
-            torch.from_dlpack(target).copy_, torch.from_dlpack(source)
-        )
-    return 2 * source.nbytes / min(_race(contenders, options).values())
+    return race_on_device(contenders, options)
 
 
 def _require_agreement(name: str, ours: Any, theirs: Any) -> None:

@@ -9,8 +9,8 @@ import torch
 
 import adapter as ad
 
-from .harness import BenchError, Options, Table, duration, keep_freed_memory, race
-from .peer import peer_device
+from .harness import BenchError, Options, Table, duration, keep_freed_memory
+from .peer import peer_device, race_on_device
 
 
 def chain(a: Any, b: Any, c: Any) -> Any:
@@ -18,7 +18,7 @@ def chain(a: Any, b: Any, c: Any) -> Any:
 
 
 def run(options: Options) -> None:
-    count, rounds, calls = (1000, 1, 1) if options.quick else (1 << 24, 9, 5)
+    count = 1000 if options.quick else 1 << 24
     place = peer_device(options.device)
     torch.manual_seed(0)
     theirs = [torch.randn(count).to(place or "cpu") for _ in range(3)]
@@ -39,11 +39,11 @@ def run(options: Options) -> None:
     if place is not None:
         contenders["PyTorch eager"] = lambda: chain(*theirs)
         if not options.quick:
-            compiled = torch.compile(chain)
+            compiled = torch.compile(chain, dynamic=False)
             compiled(*theirs)
             contenders["torch.compile"] = lambda: compiled(*theirs)
     reuses = keep_freed_memory()
-    seconds = race(contenders, ad.synchronize, rounds=rounds, calls=calls)
+    seconds = race_on_device(contenders, options)
 
     title = f"trace: relu(sigmoid(a*b+c)*a-b) on {count:,} float32"
     table = Table(title, ["contender", "time", "traced speed-up"])

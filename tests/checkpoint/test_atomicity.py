@@ -138,7 +138,7 @@ def test_an_error_at_any_step(
 def test_a_real_kill_and_a_real_limit_on_file_size(tmp_path):
     script = """
 import os, resource, signal, sys, numpy as np
-from adapter._checkpoint import save
+from adapter import save
 resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
 tensors = {"a": np.ones(1), "b": np.ones(1000)}
 for size in (None, 8):

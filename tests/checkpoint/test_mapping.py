@@ -9,14 +9,14 @@ import pytest
 import torch
 
 import adapter as ad
-from adapter._checkpoint import load, save
+from adapter import load, save
 from interop._bench import Options, checkpoint
 from tests.checkpoint.support import entry, file_bytes, open_descriptors
 from tests.support import run_python
 
 PRELUDE = """
 import re, resource, sys, numpy as np, adapter as ad
-from adapter._checkpoint import load, save
+from adapter import load, save
 def status(field):
     return 1024 * int(re.search(field + r":\\s*(\\d+)", open("/proc/self/status").read())[1])
 """

@@ -5,7 +5,7 @@ import torch
 from safetensors.torch import load_file
 
 import adapter as ad
-from adapter._checkpoint import load, load_state_dict, save
+from adapter import load, load_state_dict, save
 from tests.checkpoint.support import contents_of, facts
 from tests.support import put, randn
 

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 import adapter as ad
-from adapter._checkpoint import load, load_state_dict, save
+from adapter import load, load_state_dict, save
 from tests.checkpoint.support import facts
 from tests.support import LAYOUTS, assert_equal, put, randn
 

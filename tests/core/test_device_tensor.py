@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import adapter as ad
-from adapter._device_tensor import DeviceTensor, TensorSpec
+from adapter import DeviceTensor, TensorSpec
 from tests.support import assert_equal, put, randn
 
 SPEC = TensorSpec((2, 3), ad.float32)

@@ -189,7 +189,7 @@ def test_fake_weights_are_not_recorded():
     weight = ad.Tensor.fake(ad.FakeTensor(2))
     captured = ad.capture(lambda x: x * weight)
     assert captured(ad.ones(2)).is_fake
-    weight._bind(ad.full(2, 3.0))
+    ad.load_state_dict({"weight": weight}, {"weight": ad.full(2, 3.0)})
     assert captured(ad.ones(2)).tolist() == [3, 3]
 
 

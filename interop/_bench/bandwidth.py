@@ -1,0 +1,61 @@
+"""The suite `bandwidth`: how near to the memory's speed a 1B-parameter Llama decodes."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from typing import Any
+
+import torch
+import transformers
+
+from ..decoder import Decoder
+from .harness import Options, Table
+from .peer import copy_bandwidth, peer_device
+
+_ONE_BILLION = {
+    "vocab_size": 128256,
+    "hidden_size": 2048,
+    "intermediate_size": 8192,
+    "num_hidden_layers": 16,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+}
+_QUICK = dict(zip(_ONE_BILLION, (256, 64, 96, 2, 2, 1), strict=True))
+# The prompt, the step that is recorded, and the one that builds the graph.
+_UNTIMED = 3
+
+
+def run(options: Options) -> None:
+    on_gpu = options.device.type == "cuda"
+    new, rounds = (2, 1) if options.quick else (256 if on_gpu else 16, 3)
+    bandwidth = copy_bandwidth(1 << 10 if options.quick else 1 << 30, options)
+    model = _random_model(_QUICK if options.quick else _ONE_BILLION, options)
+    # The embedding is tied to the head, so each token reads every parameter once.
+    nbytes = sum(parameter.nbytes for parameter in model.parameters())
+    decoder = Decoder(model, options.device)
+    rates = []
+    for _ in range(rounds):
+        tokens = decoder.generate(list(range(32)), _UNTIMED + new)
+        for _ in range(_UNTIMED):
+            next(tokens)
+        start = time.perf_counter()
+        rates.append(len(list(tokens)) / (time.perf_counter() - start))
+    rate = statistics.median(rates)
+    table = Table(
+        f"bandwidth: captured decoding at batch 1; a copy moves {bandwidth / 1e9:.1f} GB/s",
+        ["model", "tokens/s", "GB/s", "of copy"],
+    )
+    table.row(
+        f"{nbytes / 2e9:.2f}B random bfloat16",
+        f"{rate:.1f}",
+        f"{rate * nbytes / 1e9:.1f}",
+        f"{rate * nbytes / bandwidth:.0%}",
+    )
+
+
+def _random_model(shape: dict[str, int], options: Options) -> Any:
+    torch.manual_seed(0)
+    config = transformers.LlamaConfig(**shape, tie_word_embeddings=True)
+    with torch.device(peer_device(options.device) or "cpu"):
+        return transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()

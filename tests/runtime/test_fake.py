@@ -1,0 +1,86 @@
+"""Fake tensors plan as real ones do, with no memory and no device."""
+
+import copy
+import doctest
+
+import numpy as np
+import pytest
+
+import adapter as ad
+from adapter import ops
+from adapter._backends import open_backends
+from adapter.ops import _dispatch
+
+
+def fake(*shape, dtype=ad.float32, device="cuda:7"):
+    return ad.Tensor.fake(ad.FakeTensor(shape, dtype, device))
+
+
+def as_fake(value):
+    if isinstance(value, list):
+        return [as_fake(member) for member in value]
+    return ad.Tensor.fake(value) if isinstance(value, ad.Tensor) else value
+
+
+def facts(results):
+    return [(x.shape, x.dtype) for x in (results if isinstance(results, tuple) else [results])]
+
+
+def test_every_op_gives_the_real_shapes_and_dtypes(monkeypatch):
+    """Each call in the ops' own examples is repeated on fakes."""
+    real_call, checked = _dispatch.Op.call, set()
+
+    def both(op, *values):
+        result = real_call(op, *values)
+        if not any(getattr(value, "is_fake", False) for value in values):
+            faked = real_call(op, *map(as_fake, values))
+            assert facts(faked) == facts(result), op.name
+            assert all(x.is_fake for x in (faked if isinstance(faked, tuple) else [faked]))
+            checked.add(op.name.rstrip("_"))
+        return result
+
+    monkeypatch.setattr(_dispatch.Op, "call", both)
+    for name in ops.__all__:
+        _dispatch.forget_plans()
+        scope = {"ad": ad, "np": np}
+        for example in doctest.DocTestParser().get_examples(getattr(ops, name).__doc__):
+            exec(example.source, scope)
+    assert {name.rstrip("_") for name in ops.__all__} <= checked
+
+
+def test_a_huge_model_on_a_missing_gpu_costs_nothing():
+    x, weight = fake(8, 1 << 20, 4096), fake(1 << 20, 4096, dtype=ad.bfloat16)
+    y = ops.linear(x.rms_norm([4096]), weight).swiglu().reshape(8, 1 << 20, -1, 128).transpose(1, 2)
+    y = ops.attention(y.rotary_embedding(), y, y).to("cuda:6", ad.float16)
+    assert (y.shape, y.dtype, str(y.device)) == ((8, 4096, 1 << 20, 128), ad.float16, "cuda:6")
+    assert y.is_fake and y.shape_host().tolist() == list(y.shape) and ad.ones_like(y).is_fake
+    assert ad.explain(y.softmax).steps == () and "fake" in repr(y) and copy.deepcopy(y).is_fake
+    assert all(backend.device.index < 6 for backend in open_backends())
+
+
+def test_fake_and_real_operands_give_a_fake(device):
+    x, real = fake(2, device=device), ad.ones(2, device=device)
+    with ad.tracing():
+        assert (x + real * 2).is_fake
+    assert x.add_(real) is x and x.copy_(ad.ones(2)).is_fake and not real.is_fake
+    for write in (real.add_, real.copy_, lambda x: ops.neg(x, out=real)):
+        with pytest.raises(ValueError, match=r"is fake, so .* cannot be given values"):
+            write(x)
+    with pytest.raises(ValueError, match="src is fake"):
+        real.copy_(fake(2))
+    assert real.tolist() == [1, 1]
+
+
+def test_ops_on_fakes_check_their_arguments():
+    with pytest.raises(ValueError, match=r"add: other has shape \(3,\)"):
+        fake(2) + fake(3)
+    with pytest.raises(ValueError, match=r"FakeTensor: shape \(-1,\) has a negative size"):
+        fake(-1)
+    with pytest.raises(TypeError, match="fake: spec must be a FakeTensor; got 3"):
+        ad.Tensor.fake(3)
+
+
+@pytest.mark.parametrize("read", ["item", "tolist", "numpy", "bytes", "data_ptr", "__dlpack__"])
+def test_reading_raises(read):
+    with pytest.raises(RuntimeError, match=f"{read}: the tensor is fake"):
+        getattr(fake(1, device="cpu"), read)()
