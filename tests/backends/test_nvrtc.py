@@ -49,6 +49,9 @@ def hand_written():
     heads.rotary_embedding(ids, table, table), heads[..., ::2].rotary_embedding(mode="interleaved")
     ops.embedding(ids, table), table.index_copy_(0, ids, empty(300, 64, dtype=ad.float32))
     heads.index_copy_(2, ids[:1], empty(2, 8, 1, 128))
+    with ad.tracing():
+        total = sum((empty(8, 4096).sigmoid() for _ in range(12)), empty(4096))
+    total.schedule()
     table[:4].linear(empty(8, 64), activation="silu")
     everything = {"mask": empty(300, dtype=ad.bool), "softcap": 9.0, "kv_lengths": ids[:2]}
     for dtype, size, options in [
@@ -113,17 +116,32 @@ def test_the_check_sees_local_memory(monkeypatch):
     assert local_memory_problem(source.Kernel("planted.cu", "planted", 32, ("int",)), (9, 0))
 
 
+def listings_of(calls):
+    nvrtc = compiler.nvrtc
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(nvrtc, "nvrtcGetCUBINSize", nvrtc.nvrtcGetPTXSize)
+        patch.setattr(nvrtc, "nvrtcGetCUBIN", nvrtc.nvrtcGetPTX)
+        return [compiler.compile_kernel(k, (9, 0))[0].decode() for k in kernels_of(calls)]
+
+
+def test_a_fused_product_and_sum_round_separately():
+    def calls():
+        x = empty(64, dtype=ad.float32)
+        with ad.tracing():
+            (x * x + x).schedule()
+
+    (ptx,) = listings_of(calls)
+    # Without `.rn`, the assembler would be free to contract them.
+    assert set(re.findall(r"\b(?:add|mul|fma)\S*\.f32", ptx)) == {"add.rn.f32", "mul.rn.f32"}
+
+
 def test_memory_bound_kernels_move_16_bytes_at_a_time():
     def calls():
         x, table = empty(64, 4096), empty(64, 64)
         x.add_rms_norm(x, weight=x[0]), x.swiglu(), x.softmax()
         x.reshape(1, 32, 64, 128).rotary_embedding(None, table, table)
 
-    nvrtc = compiler.nvrtc
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(nvrtc, "nvrtcGetCUBINSize", nvrtc.nvrtcGetPTXSize)
-        patch.setattr(nvrtc, "nvrtcGetCUBIN", nvrtc.nvrtcGetPTX)
-        listings = [compiler.compile_kernel(k, (9, 0))[0].decode() for k in kernels_of(calls)]
+    listings = listings_of(calls)
     assert len(listings) == 4
     for ptx in listings:
         accesses = re.findall(r"\b(?:ld|st)\.global\S*", ptx)
