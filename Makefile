@@ -30,6 +30,7 @@ test-cpu test-sim: test-%: $(VENV)/test.stamp
 
 generate: $(VENV)/test.stamp
 	$(BIN)/python tools/generate_wrappers.py
+	$(BIN)/python tools/exchange_table.py
 
 # Uses the Python at hand and no network. See docs/hardware.md.
 gpu-check:

@@ -41,6 +41,7 @@ from ._core.storage import Storage
 from ._core.tensor import Tensor
 from ._deferral import capture, eval, schedule, tracing
 from ._device_tensor import DeviceTensor, TensorSpec
+from ._preferences import preferences, set_preferences
 from ._streams import Event, Stream, placement, synchronize
 from .ops._exchange import from_dlpack, from_numpy
 from .ops._factories import (
@@ -110,9 +111,11 @@ __all__ = [
     "ones_like",
     "ops",
     "placement",
+    "preferences",
     "save",
     "schedule",
     "set_num_threads",
+    "set_preferences",
     "synchronize",
     "tensor",
     "tracing",

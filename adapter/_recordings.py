@@ -12,10 +12,10 @@ from ._core import tracing
 from ._core.errors import named_errors
 from ._core.recorder import Recorder, signature_of
 from ._core.recording import Recording
-from ._core.scopes import changed, detours, scopes
+from ._core.scopes import changed, current_preferences, detours, scopes
 from ._core.tensor import Tensor
-from .ops._dispatch import speaks_arrays
 from .ops._exchange import as_tensor
+from .ops._sources import is_array
 
 _MAX_RECORDINGS = 32
 _TENSOR = object()
@@ -57,7 +57,7 @@ def _take_apart(value: Any, tensors: list[Tensor]) -> Any:
         return _Branch(kind, (), tuple([_take_apart(member, tensors) for member in value]))
     if kind is dict:
         return _Branch(kind, tuple(value), _take_apart(tuple(value.values()), tensors).members)
-    if kind is not Tensor and (isinstance(value, np.generic | type) or not speaks_arrays(value)):
+    if kind is not Tensor and (kind is bytes or not is_array(value)):
         return _Leaf(value)
     with named_errors("capture"):
         tensors.append(as_tensor(value, f"tensor {len(tensors)}"))
@@ -93,8 +93,13 @@ class Recordings:
             return self._function(*args, **kwargs)
         if detours:
             tracing.schedule(inputs)
-        # The placement decides where the function's factories make their tensors.
-        signature = (structure, scopes.device, *[signature_of(x._layout) for x in inputs])
+        # The placement and the preferences change what the function launches.
+        signature = (
+            structure,
+            scopes.device,
+            current_preferences(),
+            *[signature_of(x._layout) for x in inputs],
+        )
         with self._lock:
             candidates = self._known[signature] = self._known.pop(signature, [])
             if len(self._known) > _MAX_RECORDINGS:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from .device import Device
+from .layout import MAX_BYTES
 from .queue import Queue
 from .scopes import scopes
 from .storage import MemoryKind, Reserve, Storage
@@ -21,6 +22,7 @@ class Target:
     """What planning needs of a device."""
 
     is_fake = False
+    memory_bytes = MAX_BYTES
     # A lowering takes a primitive and adds its launches to the primitive's program.
     lowerings: Mapping[type, Callable[[Any], None]]
 

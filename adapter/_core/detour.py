@@ -8,11 +8,12 @@ from . import tracing
 from .locks import TRACE_LOCK
 from .program import read_number
 from .recipe import Recipe
-from .scopes import scopes
+from .scopes import current_preferences, scopes
 from .state import run_traced_readers
 
 
 def detour(recipe: Recipe, *arguments: Any) -> Any:
+    recipe = recipe.under(current_preferences())
     program = recipe.program
     for number, guard in program.guards:
         guard(read_number(number, arguments))

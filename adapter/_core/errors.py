@@ -1,4 +1,4 @@
-"""The one exception of our own, and how an op's name gets into the built-in ones."""
+"""Our own exceptions, and how an op's name gets into the built-in ones."""
 
 from __future__ import annotations
 
@@ -15,6 +15,10 @@ class VendorError(RuntimeError):
         super().__init__(message)
         self.library = library
         self.status = status
+
+
+class Refused(Exception):
+    """A route cannot take some work. The message says why. Users get it as a ValueError."""
 
 
 class named_errors:

@@ -6,7 +6,7 @@ operand may have any strides and alignment. A *row* is the last axis.
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from .dtype import DType
 from .formula import Formula
@@ -81,21 +81,52 @@ class Scatter(NamedTuple):
     lookup: Lookup
 
 
-class ArgMax(NamedTuple):
-    """The position of each row's first maximum or first NaN. `out` has rows of length 1."""
-
-    out: Value
-    x: Value
-
-
 class Matmul(NamedTuple):
-    """out[..., M, N] = epilogue(a[..., M, K] @ b[..., K, N] + bias[..., M, N]), with K > 0."""
+    """out[..., M, N] = epilogue(a[..., M, K] @ b[..., K, N] + bias + residual), with K > 0.
+
+    Both addends have the shape of `out`.
+    """
 
     out: Value
     a: Value
     b: Value
     bias: Value | None
     epilogue: Formula
+    residual: Value | None = None
+
+
+class Scaling(NamedTuple):
+    """alpha * result + beta * addend. An addend has the shape and dtype of the result, may be the
+    very same view, and counts for nothing, NaN included, where beta is 0."""
+
+    alpha: Number
+    beta: Number | None = None
+    addend: Value | None = None
+
+
+class Contract(NamedTuple):
+    """out = the sum of a * b over their last axes, which are not empty.
+
+    Both have the shape of `out` followed by those axes, with stride 0 along the ones that they
+    lack. They have one dtype. So has `out`, unless it is float32 and they are 16-bit floats.
+    """
+
+    out: Value
+    a: Value
+    b: Value
+    scaling: Scaling | None = None
+
+
+class ContractPair(NamedTuple):
+    """Two contractions, where `first.out` is a temporary that only `second.a` reads."""
+
+    out: Value
+    first: Contract
+    second: Contract
+
+    def lower_generically(self) -> None:
+        self.out.program.emit(self.first)
+        self.out.program.emit(self.second)
 
 
 class Softmax(NamedTuple):
@@ -149,6 +180,11 @@ class Attention(NamedTuple):
     softcap: float
 
 
-Primitive = (
-    Map | FusedMap | Gather | Scatter | ArgMax | Matmul | Softmax | RmsNorm | Rotary | Attention
-)
+class Primitive(Protocol):
+    """A NamedTuple such as those above.
+
+    One that a backend has no lowering for must have `lower_generically()`, which emits others.
+    """
+
+    @property
+    def out(self) -> Value: ...

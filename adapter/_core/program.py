@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 from .backend import Target
 from .copying import emit_copy
 from .dtype import ARITHMETIC, DType, integer_range
-from .errors import named_errors
+from .errors import Refused, named_errors
 from .formula import Formula
 from .layout import Layout, Shape, byte_count, check_shape, dense_strides, may_overlap_itself
 from .primitives import Map, MapInput, Primitive
+from .scopes import current_preferences
 from .tensor import Tensor
 from .value import Buffer, Number, Value
 
@@ -44,6 +45,9 @@ class Program:
         self.guards: list[tuple[Number, Callable[[float], None]]] = []
         # What the caller passed as `out=`, or the tensor that an in-place op changes.
         self.destination: Value | None = None
+        # Arguments that may be the very same view as the destination.
+        self.may_be_destination: list[Value] = []
+        self.preferences = current_preferences()
         self._copying: Value | None = None
 
     def argument(self, name: str, position: int, layout: Layout) -> Value:
@@ -110,10 +114,12 @@ class Program:
     def emit(self, primitive: Primitive) -> None:
         if 0 in primitive.out.shape:
             return
-        if self._is_lowering:
-            self.backend.lowerings[type(primitive)](primitive)
-        else:
+        if not self._is_lowering:
             self.primitives.append((primitive, self._copying))
+        elif lowering := self.backend.lowerings.get(type(primitive)):
+            lowering(primitive)
+        else:
+            primitive.lower_generically()  # type: ignore[attr-defined]
 
     def lower(self) -> None:
         """Turn the primitives into launches, once. This compiles, so a traced op puts it off."""
@@ -124,8 +130,10 @@ class Program:
             for primitive, copied in self.primitives:
                 self._copying = copied
                 self.emit(primitive)
-        except BaseException:
+        except BaseException as error:
             self._is_lowering, self.launches = False, []
+            if isinstance(error, Refused):
+                raise ValueError(str(error)) from None
             raise
 
     def launch(

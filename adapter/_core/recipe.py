@@ -11,11 +11,13 @@ from .errors import named_errors
 from .explain import Step
 from .formula import IDENTITY
 from .layout import Layout, byte_span, intern_layout
+from .locks import SETUP_LOCK
 from .plan import Plan, write_plan
+from .preferences import Preferences
 from .primitives import Map, Position, Primitive
 from .program import Program
 from .queue import Queue
-from .scopes import scopes
+from .scopes import current_preferences, scopes
 from .value import Number, Value
 
 
@@ -44,6 +46,7 @@ class Recipe:
         retry: Callable[..., Any] | None = None,
     ) -> None:
         self.program = program
+        self.planned_under = current_preferences()
         self.arguments = arguments
         self.returns_tuple = isinstance(returned, tuple)
         self.results = returned if isinstance(returned, tuple) else (returned,)
@@ -52,7 +55,19 @@ class Recipe:
         self.written = program.destination.buffer.argument if program.destination else None
         self.overlaps = self._find_overlaps(in_place_safe)
         self.retry: Any = retry
+        # Plans the same call under the thread's present preferences.
+        self.replan: Callable[[], Recipe] | None = None
+        self._variants: dict[Preferences, Recipe] = {}
         self._queued: Plan | None = None
+
+    def under(self, preferences: Preferences) -> Recipe:
+        """This call as it is planned under the thread's preferences, which are those given."""
+        variant = self._variants.get(preferences)
+        if variant is None:
+            if self.replan is None or preferences == self.planned_under:
+                return self
+            variant = self._variants[preferences] = self.replan()
+        return variant
 
     def _find_overlaps(self, in_place_safe: bool) -> list[Overlap]:
         out = self.program.destination
@@ -64,15 +79,16 @@ class Recipe:
         for position, x in enumerate(self.arguments):
             if isinstance(x, Value) and x is not out and 0 not in x.shape:
                 low, end = byte_span(x.shape, x.strides, x.dtype)
+                is_safe = in_place_safe or x in self.program.may_be_destination
                 alike = (x.dtype, x.shape, x.strides) == (out.dtype, out.shape, out.strides)
-                overlap = Overlap(position, out_low - end, out_end - low, in_place_safe and alike)
+                overlap = Overlap(position, out_low - end, out_end - low, is_safe and alike)
                 overlaps.append(overlap)
         return overlaps
 
     def run(self, queue: Queue, arguments: Sequence[Any]) -> Any:
         """Launch it on checked arguments whose values exist."""
         if self._queued is None:
-            with named_errors(self.program.op):
+            with SETUP_LOCK, named_errors(self.program.op):
                 self._queued = write_plan(self)
         if scopes.steps is not None:
             scopes.steps += self.steps()

@@ -8,7 +8,9 @@ from collections.abc import Iterator, Mapping
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
+from . import preferences
 from .device import CPU, Device
+from .preferences import Preferences
 
 if TYPE_CHECKING:
     from .explain import Step
@@ -24,6 +26,7 @@ class _Scopes(threading.local):
     device: Device = CPU
     queues: Mapping[Device, Queue] = MappingProxyType({})
     tracing = False
+    preferences: Preferences | None = None
     recorder: Recorder | None = None
     steps: list[Step] | None = None
 
@@ -35,6 +38,10 @@ _USUAL: tuple[object, ...] = (None, False, {})
 def current_device() -> Device:
     """Where this thread makes a tensor when no device is named."""
     return scopes.device
+
+
+def current_preferences() -> Preferences:
+    return scopes.preferences or preferences.process_wide
 
 
 @contextlib.contextmanager

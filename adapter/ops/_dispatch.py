@@ -19,13 +19,13 @@ from .._core.tensor import Tensor
 from ._declare import DECLARATIONS, Declaration
 from ._exchange import as_tensor
 from ._options import PLAIN_OPTIONS, as_option
+from ._sources import is_array
 from ._transfer import transfer, transfer_into
 
 Plan = Callable[..., Any]
 # Per op. A full table starts afresh: plans in use come back at the cost of one miss each.
 PLAN_LIMIT = 1024
 _NUMBER_TYPES: tuple[type, ...] = (bool, int, float, complex)
-_ARRAY_PROTOCOLS = ("__dlpack__", "__array_interface__", "__cuda_array_interface__")
 
 
 class Role(enum.Enum):
@@ -61,7 +61,7 @@ class Op:
         self.in_place = name.endswith("_")
         self._declared_at = declared_at
         self.plans: dict[tuple[Any, ...], Plan] = {}
-        self.traced_plans: dict[tuple[Any, ...], Plan] = {}
+        self.scoped_plans: dict[tuple[Any, ...], Plan] = {}
         _OPS.append(self)
 
     @functools.cached_property
@@ -104,13 +104,14 @@ class Op:
         return plan(*arguments)
 
     def _plan_for(self, key: tuple[Any, ...]) -> Plan:
-        plan = self.plans.get(key) or (self.traced_plans.get(key) if scopes.tracing else None)
+        in_scope = scopes.tracing or scopes.preferences is not None
+        plan = self.plans.get(key) or (self.scoped_plans.get(key) if in_scope else None)
         if plan is None:
             planning = _deferred("_planning")
             recipe = planning.make_recipe(self, key)
             defers = scopes.tracing and recipe.written is None and recipe.program.primitives
-            if defers and not recipe.program.backend.is_fake:
-                table, plan = self.traced_plans, planning.traced_plan_of(recipe)
+            if defers or (scopes.preferences and recipe.replan):
+                table, plan = self.scoped_plans, planning.scoped_plan_of(recipe)
             else:
                 table, plan = self.plans, planning.plan_of(recipe)
             if len(table) >= PLAN_LIMIT:
@@ -164,20 +165,16 @@ def _as_argument(name: str, role: Role, value: object) -> object:
         for number_type in _NUMBER_TYPES:
             if isinstance(value, number_type):
                 return number_type(value)
-        if role in _NUMBER_ROLES or not speaks_arrays(value):
+        if role in _NUMBER_ROLES or not is_array(value):
             wanted = "a number" if role in _NUMBER_ROLES else "a tensor or a number"
             raise TypeError(f"{name} must be {wanted}; got {value!r:.80}")
     return as_tensor(value, name)
 
 
-def speaks_arrays(value: object) -> bool:
-    return any(hasattr(value, name) for name in _ARRAY_PROTOCOLS)
-
-
 def forget_plans() -> None:
     for op in _OPS:
         op.plans.clear()
-        op.traced_plans.clear()
+        op.scoped_plans.clear()
 
 
 def row_major(tensor: Tensor) -> Tensor:

@@ -18,6 +18,7 @@ from ._joining import cat
 from ._lazy import PendingMethod
 from ._operators import OPERATOR_OPS, OPERATORS
 from ._placement import pin_memory, to
+from ._sources import is_array
 from ._transfer import is_pinned
 
 _SUBSCRIPT = Op("index", "_movement.subscript")
@@ -60,7 +61,7 @@ def _plain_entry(entry: Any) -> Any:
 def _setitem(x: Tensor, index: Any, value: TensorLike | float) -> None:
     """Overwrite the view `x[index]` with a tensor or a number."""
     source: Any = value
-    is_tensor = hasattr(value, "__dlpack__")
+    is_tensor = is_array(value)
     if x.dtype in PACKED:
         with named_errors("index assignment"):
             moved = to(as_tensor(source, "value"), x.device) if is_tensor else source

@@ -10,6 +10,7 @@ import numpy as np
 from .._core.tensor import Tensor, TensorLike
 from . import _generated
 from ._dispatch import Op
+from ._sources import is_array
 
 _BINARY = {
     "add": "add",
@@ -25,8 +26,7 @@ _BINARY = {
     "lshift": "bitwise_left_shift",
     "rshift": "bitwise_right_shift",
 }
-_DATA = (Tensor, int, float, complex, list, tuple)
-_ARRAY_PROTOCOLS = ("__dlpack__", "__array_interface__", "__cuda_array_interface__")
+_DATA = (Tensor, int, float, complex, np.generic, list, tuple)
 
 
 def _reflected(name: str) -> Callable[..., Tensor]:
@@ -55,7 +55,7 @@ def _equality(name: str) -> Callable[..., Tensor]:
     def method(x: Tensor, other: Any) -> Tensor:
         # Python then finds that None, a string and the like are unequal. A list is refused, since
         # whoever compares with one expects its elements to count.
-        if not isinstance(other, _DATA) and not any(hasattr(other, p) for p in _ARRAY_PROTOCOLS):
+        if isinstance(other, bytes) or not (isinstance(other, _DATA) or is_array(other)):
             return NotImplemented  # type: ignore[no-any-return]
         result: Tensor = getattr(_generated, name)(x, other)
         return result

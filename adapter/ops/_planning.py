@@ -12,6 +12,7 @@ from .._core.device import Device
 from .._core.fake import FakeTarget
 from .._core.layout import Layout
 from .._core.plan import Plan, write_plan
+from .._core.primitives import Map
 from .._core.program import Program
 from .._core.recipe import Recipe
 from .._core.scopes import suspended
@@ -21,15 +22,19 @@ from ._dispatch import Op, Role
 
 def make_recipe(op: Op, key: Sequence[Any]) -> Recipe:
     with suspended():  # A declaration may make tables of its own.
-        return _follow_declaration(op, key)
+        recipe = _follow_declaration(op, key)
+    # Maps have one route, so no preference changes them.
+    if any(type(primitive) is not Map for primitive, _ in recipe.program.primitives):
+        recipe.replan = functools.partial(make_recipe, op, key)
+    return recipe
 
 
 def plan_of(recipe: Recipe) -> Plan:
     return write_plan(recipe, detour)
 
 
-def traced_plan_of(recipe: Recipe) -> Plan:
-    """It compiles nothing yet, since the op may be dropped or fused."""
+def scoped_plan_of(recipe: Recipe) -> Plan:
+    """It compiles nothing yet, since the op may be dropped, fused or planned in another way."""
     return functools.partial(detour, recipe)
 
 

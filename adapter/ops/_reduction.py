@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from .._core.dtype import ARITHMETIC, DType, as_dtype, int64, integer_range
-from .._core.primitives import ArgMax
+from .._core.reducing import ArgMax
 from .._core.value import Value
 from ._checks import INDEX_DTYPES, check_dtype, merge_last_axes
 from ._declare import op

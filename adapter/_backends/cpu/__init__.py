@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 
 import llvmlite
@@ -14,25 +15,27 @@ from ..._core.script import Script
 from ..._core.storage import MemoryKind, Storage
 from ..._kernels.cpu import target
 from .. import threads
-from . import attention, matmul, replay, rowwise
+from . import attention, contracting, matmul, reducing, replay, rowwise
 from .queue import WorkerQueue
 
 
 class CpuBackend(Backend):
     def __init__(self) -> None:
         super().__init__(HOST)
+        self.memory_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
         self.reserve = host_memory.reserve
         self.lowerings = {
             primitives.Map: rowwise.lower_map,
             primitives.FusedMap: rowwise.lower_fused_map,
             primitives.Gather: rowwise.lower_gather,
             primitives.Scatter: rowwise.lower_scatter,
-            primitives.ArgMax: rowwise.lower_argmax,
             primitives.Softmax: rowwise.lower_softmax,
             primitives.RmsNorm: rowwise.lower_rms_norm,
             primitives.Rotary: rowwise.lower_rotary,
             primitives.Matmul: matmul.lower_matmul,
             primitives.Attention: attention.lower_attention,
+            **contracting.LOWERINGS,
+            **reducing.LOWERINGS,
         }
 
     def adopt(

@@ -7,6 +7,7 @@ from ..._core.layout import ceil_div, round_up
 from ..._core.primitives import Matmul
 from ..._kernels.cpu import matmul as kernels
 from ..._kernels.cpu.target import TILE_ROWS, WIDE
+from ..contractions import lower_without_residual
 from ..rows import Rows
 from .launch import launch, scratch_for, thread_count
 
@@ -18,7 +19,10 @@ _MAX_RUNNING_SUM = 1 << 15
 
 
 def lower_matmul(work: Matmul) -> None:
-    out, a, b, bias, epilogue = work
+    out, a, b, bias, epilogue, residual = work
+    if residual:
+        lower_without_residual(work)
+        return
     if out.shape[-1] <= kernels.FEW_ROWS < out.shape[-2]:
         # Few columns are few rows of the transposed product.
         out, a, b = out.swap(-1, -2), b.swap(-1, -2), a.swap(-1, -2)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from ..._core.arguments import Argument, Constant
 from ..._core.layout import ceil_div
 from ..._core.primitives import (
-    ArgMax,
     FusedMap,
     Gather,
     Map,
@@ -15,7 +14,7 @@ from ..._core.primitives import (
     Scatter,
     Softmax,
 )
-from ..._kernels.cpu import argmax, elementwise, norm, rotary
+from ..._kernels.cpu import elementwise, norm, rotary
 from ..._kernels.cpu.target import WIDE
 from ..rows import Elements, Rows
 from .launch import check_indices, launch
@@ -76,12 +75,6 @@ def lower_scatter(work: Scatter) -> None:
         work=work.out.numel,
         max_threads=1,  # In order, so that the last of repeated indices wins.
     )
-
-
-def lower_argmax(work: ArgMax) -> None:
-    rows = Rows([work.x, work.out])
-    arguments: list[Argument] = [rows.extents, rows.width, rows(work.out), rows(work.x)]
-    launch(work.out.program, argmax.argmax, arguments, items=rows.count, work=work.x.numel)
 
 
 def lower_softmax(work: Softmax) -> None:

@@ -10,6 +10,7 @@ from ..._core.formula import EPILOGUES, IDENTITY, Formula, operands
 from ..._core.layout import alignment_of, ceil_div, collapse
 from ..._core.primitives import Matmul
 from ..._core.value import Value
+from ..contractions import lower_without_residual
 from ..rows import Rows
 from .cublaslt import Matrix, Product
 from .launch import launch, pack_length
@@ -29,7 +30,10 @@ _THREADS = 128
 
 
 def lower_matmul(work: Matmul) -> None:
-    out, a, b, bias, epilogue = work
+    out, a, b, bias, epilogue, residual = work
+    if residual:
+        lower_without_residual(work)
+        return
     mixed = b.dtype is not a.dtype
     too_large = max(*out.shape[-2:], a.shape[-1]) > _MAX_SIZE
     if too_large or (mixed and out.shape[-2] <= _FEW_ROWS):

@@ -1,0 +1,1 @@
+"""Autotuning: timing the routes of a primitive, and keeping the winner on disk."""
