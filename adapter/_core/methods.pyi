@@ -146,6 +146,16 @@ class TensorMethods:
     def bitwise_xor_(self, other: TensorLike | complex) -> Tensor:
         """`bitwise_xor` in place: the result is written into x, which is returned."""
 
+    def bmm(
+        self,
+        other: TensorLike,
+        bias: TensorLike | None = None,
+        *,
+        activation: str | None = None,
+        out: TensorLike | None = None,
+    ) -> Tensor:
+        """`matmul` for two batches of equally many matrices."""
+
     def cast(
         self, target: DType, force_copy: bool = False, *, out: TensorLike | None = None
     ) -> Tensor:
@@ -216,6 +226,11 @@ class TensorMethods:
     def cosh_(self) -> Tensor:
         """`cosh` in place: the result is written into x, which is returned."""
 
+    def cross(
+        self, other: TensorLike, dim: int | None = None, *, out: TensorLike | None = None
+    ) -> Tensor:
+        """The cross product along the axis `dim`, by default x's first of size 3. The rest broadcast."""
+
     def deg2rad(self, *, out: TensorLike | None = None) -> Tensor:
         """Degrees as radians."""
 
@@ -240,6 +255,9 @@ class TensorMethods:
         activation: str | None = "identity",
     ) -> Tensor:
         """`div` in place: the result is written into x, which is returned."""
+
+    def dot(self, other: TensorLike, *, out: TensorLike | None = None) -> Tensor:
+        """The sum of x * other, for two vectors of one length. Neither is conjugated."""
 
     def elu(
         self,
@@ -399,6 +417,9 @@ class TensorMethods:
     def index_copy_(self, dim: int, indices: TensorLike, src: TensorLike) -> Tensor:
         """Write slice i of `src` along `dim` to slice `indices[i]` of x, and return x."""
 
+    def inner(self, other: TensorLike, *, out: TensorLike | None = None) -> Tensor:
+        """The sum of products over the last axis of both. An operand without axes just multiplies."""
+
     def isclose(
         self,
         other: TensorLike | complex,
@@ -425,6 +446,9 @@ class TensorMethods:
     def isposinf(self, *, out: TensorLike | None = None) -> Tensor:
         """Whether x is inf."""
 
+    def kron(self, other: TensorLike, *, out: TensorLike | None = None) -> Tensor:
+        """The Kronecker product: a block of x[i] * other for each element of x."""
+
     def le(self, other: TensorLike | complex, *, out: TensorLike | None = None) -> Tensor:
         """x <= other, as bools."""
 
@@ -445,9 +469,10 @@ class TensorMethods:
         activation: str | None = None,
         situ_beta: float = 0.0,
         situ_linear_beta: float = 0.0,
+        residual: TensorLike | None = None,
         out: TensorLike | None = None,
     ) -> Tensor:
-        """activation(x @ weight.T + bias), for x `[..., in]` and weight `[out, in]`."""
+        """activation(x @ weight.T + bias + residual), for x `[..., in]` and weight `[out, in]`."""
 
     def log(self, *, out: TensorLike | None = None) -> Tensor:
         """The natural logarithm."""
@@ -531,9 +556,10 @@ class TensorMethods:
         transpose_b: bool = False,
         situ_beta: float = 0.0,
         situ_linear_beta: float = 0.0,
+        residual: TensorLike | None = None,
         out: TensorLike | None = None,
     ) -> Tensor:
-        """activation(x @ other + bias), with NumPy's rules for vectors and for batch axes."""
+        """activation(x @ other + bias + residual), with NumPy's rules for vectors and for batch axes."""
 
     def maximum(self, other: TensorLike | complex, *, out: TensorLike | None = None) -> Tensor:
         """The larger of x and `other`, or NaN if either is."""
@@ -552,6 +578,16 @@ class TensorMethods:
 
     def mish_(self) -> Tensor:
         """`mish` in place: the result is written into x, which is returned."""
+
+    def mm(
+        self,
+        other: TensorLike,
+        bias: TensorLike | None = None,
+        *,
+        activation: str | None = None,
+        out: TensorLike | None = None,
+    ) -> Tensor:
+        """`matmul` for two matrices."""
 
     def mod(
         self, other: TensorLike | complex, mode: str = "python", *, out: TensorLike | None = None
@@ -572,6 +608,16 @@ class TensorMethods:
 
     def mul_(self, other: TensorLike | complex, *, activation: str | None = "identity") -> Tensor:
         """`mul` in place: the result is written into x, which is returned."""
+
+    def mv(
+        self,
+        vec: TensorLike,
+        bias: TensorLike | None = None,
+        *,
+        activation: str | None = None,
+        out: TensorLike | None = None,
+    ) -> Tensor:
+        """`matmul` for a matrix and a vector. The activation cannot be a gated one."""
 
     def nan_to_num(
         self,
@@ -602,6 +648,12 @@ class TensorMethods:
 
     def neg_(self) -> Tensor:
         """`neg` in place: the result is written into x, which is returned."""
+
+    def outer(self, other: TensorLike, *, out: TensorLike | None = None) -> Tensor:
+        """The matrix of x[i] * other[j], for two vectors."""
+
+    def pdist(self, p: float = 2.0, *, out: TensorLike | None = None) -> Tensor:
+        """The p-norm of x[i] - x[j] for each pair of rows i < j, in row-major order. x is floating."""
 
     def permute(self, *dims: int | Sequence[int]) -> Tensor:
         """A view whose axis i is x's axis `dims[i]`."""
@@ -873,6 +925,16 @@ class TensorMethods:
     def tanh_(self) -> Tensor:
         """`tanh` in place: the result is written into x, which is returned."""
 
+    def tensordot(
+        self,
+        other: TensorLike,
+        dims_a: int | Sequence[int],
+        dims_b: int | Sequence[int],
+        *,
+        out: TensorLike | None = None,
+    ) -> Tensor:
+        """The sum of products over x's axis `dims_a[i]` paired with other's `dims_b[i]`, for each i."""
+
     def threshold(self, threshold: float, value: float, *, out: TensorLike | None = None) -> Tensor:
         """`value` where x is at most `threshold`, and x elsewhere."""
 
@@ -997,7 +1059,7 @@ class TensorMethods:
         """|x|, which is real for a complex x."""
 
     def __matmul__(self, other: TensorLike) -> Tensor:
-        """activation(x @ other + bias), with NumPy's rules for vectors and for batch axes."""
+        """activation(x @ other + bias + residual), with NumPy's rules for vectors and for batch axes."""
 
     def __invert__(self, *, out: TensorLike | None = None) -> Tensor:
         """~x, on integers or bools."""

@@ -1,3 +1,7 @@
 """Public ops whose arguments need sorting out before dispatch, and the module of each."""
 
-HAND_WRITTEN: dict[str, str] = {"cat": "_joining"}
+HAND_WRITTEN: dict[str, str] = {
+    "cat": "_joining",
+    "contract": "_contracting",
+    "einsum": "_contracting",
+}

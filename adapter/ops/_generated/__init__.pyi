@@ -145,7 +145,7 @@ from ._division import (
 )
 from ._gated import geglu, glu, reglu, swiglu
 from ._indexing import embedding, index_copy_
-from ._linalg import linear, matmul
+from ._linalg import bmm, linear, matmul, mm, mv
 from ._movement import (
     expand,
     flatten,
@@ -160,6 +160,7 @@ from ._movement import (
     view,
 )
 from ._norm import add_rms_norm, rms_norm, softmax, softmax_
+from ._products import cross, dot, inner, kron, outer, pdist, tensordot
 from ._reduction import argmax
 from ._rotary import rotary_embedding
 from ._rounding import ceil, ceil_, floor, floor_, frac, frac_, round, round_, trunc, trunc_
@@ -270,6 +271,7 @@ __all__ = [
     "bitwise_right_shift_",
     "bitwise_xor",
     "bitwise_xor_",
+    "bmm",
     "cast",
     "ceil",
     "ceil_",
@@ -290,10 +292,12 @@ __all__ = [
     "cos_",
     "cosh",
     "cosh_",
+    "cross",
     "deg2rad",
     "deg2rad_",
     "div",
     "div_",
+    "dot",
     "elu",
     "elu_",
     "embedding",
@@ -343,12 +347,14 @@ __all__ = [
     "hypot_",
     "imag",
     "index_copy_",
+    "inner",
     "isclose",
     "isfinite",
     "isinf",
     "isnan",
     "isneginf",
     "isposinf",
+    "kron",
     "le",
     "le_",
     "leaky_relu",
@@ -385,10 +391,12 @@ __all__ = [
     "minimum_",
     "mish",
     "mish_",
+    "mm",
     "mod",
     "mod_",
     "mul",
     "mul_",
+    "mv",
     "nan_to_num",
     "nan_to_num_",
     "narrow",
@@ -396,6 +404,8 @@ __all__ = [
     "ne_",
     "neg",
     "neg_",
+    "outer",
+    "pdist",
     "permute",
     "pow",
     "pow_",
@@ -463,6 +473,7 @@ __all__ = [
     "tan_",
     "tanh",
     "tanh_",
+    "tensordot",
     "threshold",
     "threshold_",
     "transpose",

@@ -13,6 +13,37 @@ from .._dispatch import Op
 _MISS = (KeyError, AttributeError, TypeError)
 
 
+_bmm_op = Op("bmm", "_linalg.bmm")
+
+
+def bmm(
+    x: TensorLike,
+    other: TensorLike,
+    bias: TensorLike | None = None,
+    *,
+    activation: str | None = None,
+    out: TensorLike | None = None,
+) -> Tensor:
+    """`matmul` for two batches of equally many matrices.
+
+    >>> ad.ones(5, 2, 3).bmm(ad.ones(5, 3, 4)).shape
+    (5, 2, 4)
+    """
+    try:
+        plan = _bmm_op.plans[
+            x._layout,
+            other._layout,
+            None if bias is None else bias._layout,
+            activation,
+            None if out is None else out._layout,
+        ]
+    except _MISS:
+        pass
+    else:
+        return plan(x, other, bias, out)
+    return _bmm_op.call(x, other, bias, activation, out)
+
+
 _linear_op = Op("linear", "_linalg.linear")
 
 
@@ -24,9 +55,10 @@ def linear(
     activation: str | None = None,
     situ_beta: float = 0.0,
     situ_linear_beta: float = 0.0,
+    residual: TensorLike | None = None,
     out: TensorLike | None = None,
 ) -> Tensor:
-    """activation(x @ weight.T + bias), for x `[..., in]` and weight `[out, in]`.
+    """activation(x @ weight.T + bias + residual), for x `[..., in]` and weight `[out, in]`.
 
     The result has x's dtype. With float32 x, the weight may be float16 or bfloat16.
 
@@ -45,13 +77,14 @@ def linear(
             activation,
             situ_beta,
             situ_linear_beta,
+            None if residual is None else residual._layout,
             None if out is None else out._layout,
         ]
     except _MISS:
         pass
     else:
-        return plan(x, weight, bias, out)
-    return _linear_op.call(x, weight, bias, activation, situ_beta, situ_linear_beta, out)
+        return plan(x, weight, bias, residual, out)
+    return _linear_op.call(x, weight, bias, activation, situ_beta, situ_linear_beta, residual, out)
 
 
 _matmul_op = Op("matmul", "_linalg.matmul")
@@ -67,12 +100,13 @@ def matmul(
     transpose_b: bool = False,
     situ_beta: float = 0.0,
     situ_linear_beta: float = 0.0,
+    residual: TensorLike | None = None,
     out: TensorLike | None = None,
 ) -> Tensor:
-    """activation(x @ other + bias), with NumPy's rules for vectors and for batch axes.
+    """activation(x @ other + bias + residual), with NumPy's rules for vectors and for batch axes.
 
     `transpose_a` and `transpose_b` first swap an operand's last two axes, unless it is a vector.
-    The bias broadcasts to the product. The activations are those of `linear`.
+    The bias and the residual broadcast to the product. The activations are those of `linear`.
 
     >>> ad.ones(5, 2, 3).matmul(ad.ones(4, 3), transpose_b=True).shape
     (5, 2, 4)
@@ -87,12 +121,84 @@ def matmul(
             transpose_b,
             situ_beta,
             situ_linear_beta,
+            None if residual is None else residual._layout,
+            None if out is None else out._layout,
+        ]
+    except _MISS:
+        pass
+    else:
+        return plan(x, other, bias, residual, out)
+    return _matmul_op.call(
+        x,
+        other,
+        bias,
+        activation,
+        transpose_a,
+        transpose_b,
+        situ_beta,
+        situ_linear_beta,
+        residual,
+        out,
+    )
+
+
+_mm_op = Op("mm", "_linalg.mm")
+
+
+def mm(
+    x: TensorLike,
+    other: TensorLike,
+    bias: TensorLike | None = None,
+    *,
+    activation: str | None = None,
+    out: TensorLike | None = None,
+) -> Tensor:
+    """`matmul` for two matrices.
+
+    >>> ad.tensor([[1, 2]]).mm(ad.tensor([[3], [4]])).tolist()
+    [[11]]
+    """
+    try:
+        plan = _mm_op.plans[
+            x._layout,
+            other._layout,
+            None if bias is None else bias._layout,
+            activation,
             None if out is None else out._layout,
         ]
     except _MISS:
         pass
     else:
         return plan(x, other, bias, out)
-    return _matmul_op.call(
-        x, other, bias, activation, transpose_a, transpose_b, situ_beta, situ_linear_beta, out
-    )
+    return _mm_op.call(x, other, bias, activation, out)
+
+
+_mv_op = Op("mv", "_linalg.mv")
+
+
+def mv(
+    x: TensorLike,
+    vec: TensorLike,
+    bias: TensorLike | None = None,
+    *,
+    activation: str | None = None,
+    out: TensorLike | None = None,
+) -> Tensor:
+    """`matmul` for a matrix and a vector. The activation cannot be a gated one.
+
+    >>> ad.tensor([[1, 2], [3, 4]]).mv(ad.tensor([1, 1])).tolist()
+    [3, 7]
+    """
+    try:
+        plan = _mv_op.plans[
+            x._layout,
+            vec._layout,
+            None if bias is None else bias._layout,
+            activation,
+            None if out is None else out._layout,
+        ]
+    except _MISS:
+        pass
+    else:
+        return plan(x, vec, bias, out)
+    return _mv_op.call(x, vec, bias, activation, out)
