@@ -16,8 +16,8 @@ from ._core.locks import QUEUE_LOCK
 from ._core.queue import Mark, Queue
 from ._core.scopes import changed, current_device, refuse_capture, scopes
 from ._core.tensor import Tensor
-from .ops._options import Ints, as_ints, as_option
-from .ops._transfer import allocate
+from .ops._factories import empty
+from .ops._options import Ints
 
 # So that one queue has one Stream, and so one count of references.
 _streams: weakref.WeakValueDictionary[Queue, Stream] = weakref.WeakValueDictionary()
@@ -89,8 +89,7 @@ class Stream:
         """A tensor whose values are not set, and which this stream can use without waiting."""
         self._open("allocate")
         with named_errors("Stream.allocate"), placement(self):
-            sizes = as_ints("shape", as_option("shape", shape))
-            return allocate(sizes, as_dtype(dtype), self.device)
+            return empty(shape, dtype=as_dtype(dtype))
 
     def query_idle(self) -> bool:
         """Whether all its work has run."""
@@ -136,7 +135,7 @@ class Stream:
             if self._references:
                 return
             end = queue.mark()
-            queue.close()
+            queue.release()
         end.wait()
 
     def _open(self, member: str) -> Queue:
@@ -252,6 +251,8 @@ def synchronize(stream: Stream | None = None) -> None:
         ends = [queue.mark() for queue in queues]
     for end in ends:
         end.wait()
+    for backend in open_backends():
+        backend.release_imports()
     for queue in queues:
         queue.synchronize()
 

@@ -58,6 +58,9 @@ class Backend(Target, abc.ABC):
         """The stream that a DLPack producer must order its work before."""
         return None
 
+    def release_imports(self) -> None:
+        """Wait until other libraries' memory that no tensor refers to can go, and let it go."""
+
     @abc.abstractmethod
     def new_queue(self) -> Queue: ...
 

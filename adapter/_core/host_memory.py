@@ -50,7 +50,10 @@ class _OwnStorage(Storage):
     _give_back: Callable[[_Block], None]
 
     def __del__(self) -> None:
-        self._give_back(self._block)
+        try:
+            self._give_back(self._block)
+        except AttributeError:  # Ctrl-C came before it had a block.
+            return
 
 
 def block_size(nbytes: int) -> int:

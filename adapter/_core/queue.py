@@ -94,6 +94,10 @@ class Queue(User):
     def close(self) -> None:
         """Take no more work, and go away once the rest has run. Finalizers may call it."""
 
+    def release(self) -> None:
+        """Close it, and have no more use for its native handle."""
+        self.close()
+
     def raise_failure(self) -> None:
         """Raise, once, the first error that its work has deferred."""
 
@@ -124,11 +128,14 @@ class Queue(User):
                     self.wait_for(writer)
             self._note_read(usage)
 
-    def before_write(self, storage: Storage) -> None:
+    def before_write(self, storage: Storage, is_scratch: bool = False) -> None:
+        """Only a writer's failure can spoil the storage, and not even that if it is scratch."""
         for usage in usage_of(storage).with_aliases():
             for user in usage.users():
                 if user is not self:
-                    self.wait_for(user)
+                    self.follow(user.mark())
+                    if not is_scratch and user in usage.writers:
+                        self.depend_on(user)
             self._note_write(usage)
 
     def _note_read(self, usage: Usage) -> None:
@@ -184,7 +191,7 @@ class _Host(Queue):
             if usage.writes == writes:
                 usage.current += (self,)
 
-    def before_write(self, storage: Storage) -> None:
+    def before_write(self, storage: Storage, is_scratch: bool = False) -> None:
         if storage._usage is None and not storage._shared:
             return
         with QUEUE_LOCK:
@@ -192,7 +199,10 @@ class _Host(Queue):
             seen = [(usage, usage.writes, usage.writers, usage.readers) for usage in usages]
         for usage, writes, writers, readers in seen:
             for queue in {*writers, *readers}:
-                queue.synchronize()
+                if queue in writers and not is_scratch:
+                    queue.synchronize()
+                else:
+                    queue.wait()
             with QUEUE_LOCK:
                 if usage.writes == writes and usage.readers == readers:
                     usage.writers = usage.readers = usage.current = ()

@@ -78,7 +78,7 @@ class Recording:
                 with queue:
                     made = [queue.allocate(slot.nbytes) for slot in self._results]
                     if detours or queue.device.type != "cpu":
-                        queue.before_write(arena)
+                        queue.before_write(arena, is_scratch=True)
                         for storage, is_written in used:
                             (queue.before_write if is_written else queue.before_read)(storage)
                     addresses = [inputs[position]._address for position in self._inputs]

@@ -73,7 +73,9 @@ class TensorState(TensorMethods):
     def _lend(self, op: str, consumer_stream: int | None) -> None:
         """Make `_address` valid, and safe for another library to read and write on its stream."""
         layout = self._layout
-        if detours or layout.fake or layout.device is not CPU or consumer_stream is not None:
+        # Memory that a stream has used may have been spoilt, even if the work is over.
+        was_queued = self._storage._usage is not None
+        if detours or was_queued or layout.fake or consumer_stream is not None:
             self._check_real(op)
             refuse_capture(op, "hands memory to another library")
             storage = self.schedule()._storage

@@ -107,10 +107,11 @@ def _run(group: fusion.Group) -> None:
         returned = recipe.run(queue, arguments)
     results = returned if recipe.returns_tuple else (returned,)
     for value, tensor in zip(node.recipe.results, results, strict=True):
-        reference = node.results.pop(value.buffer, None)
+        reference = node.results.get(value.buffer)
         if pending := reference and reference():
             pending.become(tensor._storage)
-    node.arguments = []
+    # Only now, so that an interrupted node runs again.
+    node.results, node.arguments = {}, []
 
 
 def defer(recipe: Recipe, queue: Queue, arguments: Sequence[Any]) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
@@ -12,7 +13,7 @@ from .._core.device import CPU, Device
 from .._core.dtype import DType, Kind, as_dtype
 from .._core.errors import named_errors
 from .._core.layout import MAX_BYTES, Shape
-from .._core.scopes import current_device
+from .._core.scopes import current_device, scopes
 from .._core.tensor import Tensor, TensorLike
 from ._dispatch import Op
 from ._exchange import as_tensor
@@ -31,7 +32,7 @@ _DTYPE_OF_NUMPY_KIND = {
 
 
 def tensor(data: object, dtype: DType | None = None, device: Device | str | None = None) -> Tensor:
-    """A copy of a number, nested sequences of numbers, or any library's tensor.
+    """A copy of a number, any library's tensor, or nested sequences of those.
 
     Python floats become float32 and ints int64. By default a tensor keeps its dtype and
     device, and numbers and NumPy arrays go to the thread's placement.
@@ -44,7 +45,7 @@ def tensor(data: object, dtype: DType | None = None, device: Device | str | None
         if isinstance(data, np.generic | np.ndarray):
             return copy_array(np.asanyarray(data), "data", device, dtype)
         if hasattr(data, "__dlpack__"):
-            return _copy(as_tensor(data, "data"), device, dtype)
+            return _copy_tensor(data, device, dtype)
         return _copy(_parse(data, dtype), _placed(device), dtype)
 
 
@@ -77,6 +78,15 @@ def copy_array(
     return made.synchronize() if target is CPU else made
 
 
+def _copy_tensor(data: object, device: Device | str | None, dtype: DType | None) -> Tensor:
+    """Another library may change its tensor as soon as this returns, so the copy is not put off."""
+    source = as_tensor(data, "data")
+    made = _copy(source, device, dtype)
+    if source is data or scopes.recorder is not None:
+        return made
+    return made.synchronize() if made.device is CPU else made.schedule()
+
+
 def _copy(source: Tensor, device: Device | str | None, dtype: DType | None) -> Tensor:
     moved = to(source, device, dtype)
     is_shared = moved.device is source.device and moved.dtype is source.dtype
@@ -88,6 +98,10 @@ def _placed(device: Device | str | None) -> Device:
 
 
 def _parse(data: object, dtype: DType | None) -> Tensor:
+    if _holds_tensors(data):
+        found: list[DType] = []
+        data = _as_numbers(data, found)
+        dtype = dtype or functools.reduce(dtypes.promote, found)
     array = np.array(data)
     if array.dtype.kind not in "biufc":
         raise TypeError(f"data must hold numbers that fit 64 bits; got {data!r:.80}")
@@ -105,6 +119,28 @@ def _parse(data: object, dtype: DType | None) -> Tensor:
         return cast(as_tensor(array, "data"), dtype)
     with np.errstate(over="ignore"):
         return as_tensor(np.array(data, dtype.name), "data")
+
+
+def _holds_tensors(data: object) -> bool:
+    if not isinstance(data, list | tuple):
+        return hasattr(data, "__dlpack__") and not isinstance(data, np.ndarray | np.generic)
+    is_flat = set(map(type, data)) <= dtypes.OF_PYTHON_TYPE.keys()
+    return not is_flat and any(map(_holds_tensors, data))
+
+
+def _as_numbers(data: Any, found: list[DType]) -> object:
+    """Nested sequences with each tensor's values in its place. The dtypes go to `found`."""
+    if isinstance(data, list | tuple):
+        return [_as_numbers(member, found) for member in data]
+    if isinstance(data, np.ndarray | np.generic):
+        found.append(as_dtype(data.dtype))
+        return data.tolist()
+    if hasattr(data, "__dlpack__"):
+        member = as_tensor(data, "data")
+        found.append(member.dtype)
+        return member._readable("tensor").tolist()
+    found.append(dtypes.OF_PYTHON_TYPE.get(type(data), dtypes.bool_))
+    return data
 
 
 def _inferred_dtype(data: Any, array: np.ndarray[Any, Any]) -> DType:

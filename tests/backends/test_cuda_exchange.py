@@ -22,17 +22,10 @@ pytestmark = pytest.mark.gpu
 VALUES = np.arange(1000, dtype=np.float32)
 
 
-def settle():
-    """Memory lent to a side stream is held behind all work on the GPU, which is not only ours."""
-    ad.synchronize()
-    cupy.cuda.Device(0).synchronize()
-    ad.synchronize()
-
-
 @pytest.fixture(autouse=True)
 def nothing_left_over():
     """Reclaiming an earlier export follows all work on the GPU, which would hide a missing wait."""
-    settle()
+    ad.synchronize()
 
 
 def test_we_wait_for_a_busy_producer():
@@ -220,7 +213,7 @@ def test_an_interface_keeps_its_layout_its_flag_and_its_owner():
     assert ours[:, :1].__cuda_array_interface__["data"] == (theirs.pointer, True)
     assert alive() is not None
     del ours
-    settle()
+    ad.synchronize()
     assert alive() is None
     assert ad.from_dlpack(Interface(arrays.empty((0, 2), np.int8))).shape == (0, 2)
 
@@ -348,12 +341,11 @@ def test_exchanges_leave_no_memory_and_no_events():
         for _ in range(20):
             ad.ones(8, device="cuda").__dlpack__(stream=2)
             arrays.from_dlpack(ad.from_dlpack(Interface(arrays.array(VALUES))))
-        settle()
+        ad.synchronize()
+        ad.synchronize()
         return simulator.live_allocations(), simulator.live_handles()
 
-    # The counts may fall: `synchronize` has an event for each stream, and earlier tests' ones go.
-    (allocations, events), (later_allocations, later_events) = exchange(), exchange()
-    assert later_allocations <= allocations and later_events <= events
+    assert exchange() == exchange()
 
 
 @pytest.mark.sim

@@ -1,6 +1,7 @@
 """Storage, statistics, the caches and pinned copies."""
 
 import gc
+import weakref
 
 import numpy as np
 import pytest
@@ -9,6 +10,8 @@ import adapter as ad
 from adapter._core import host_memory
 from adapter._core.scopes import detours
 from tests import simulator
+from tests.simulator import arrays
+from tests.simulator.testing import add_one
 
 MIB = 1 << 20
 
@@ -119,3 +122,31 @@ def test_a_download_raises_the_error_that_spoilt_it():
     on_host = rows.to("cpu", non_blocking=True)
     with pytest.raises(IndexError, match="embedding: ids holds 3"):
         on_host.tolist()
+
+
+@pytest.mark.gpu
+def test_a_finished_download_still_raises_it():
+    rows = ad.ops.embedding(ad.tensor([3], device="cuda"), ad.ones(2, 2, device="cuda"))
+    on_host = rows.to("cpu", non_blocking=True)
+    ad.Stream.default_stream("cuda").record_event().synchronize()
+    ad.empty(1, device="cuda")
+    with pytest.raises(IndexError, match="embedding: ids holds 3"):
+        on_host.tolist()
+
+
+@pytest.mark.sim
+@pytest.mark.parametrize("consumer", [1, 2, -1])
+def test_imported_memory_that_was_lent_on_goes_behind_the_consumers_work(consumer):
+    class Producer:
+        array = arrays.array(np.zeros(32, np.float32))
+        __cuda_array_interface__ = array.__cuda_array_interface__
+
+    theirs = Producer()
+    ours, alive = ad.from_dlpack(theirs), weakref.ref(theirs)
+    capsule = ours.__dlpack__(stream=consumer)
+    ad.synchronize()
+    add_one(theirs.array, arrays.Stream())
+    del theirs, ours, capsule
+    assert alive() is not None
+    ad.synchronize()
+    assert alive() is None

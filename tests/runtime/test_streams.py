@@ -5,6 +5,7 @@ import contextlib
 import gc
 import os
 import random
+import signal
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -215,6 +216,72 @@ def test_an_error_is_not_taken_by_an_unrelated_stream(stream, device):
     stream.release()
     with pytest.raises(IndexError, match="embedding: ids holds 4"):
         bad.tolist()
+
+
+@pytest.mark.parametrize("second", ["default", "created"])
+@pytest.mark.parametrize("shared", ["an input", "a recording"])
+def test_an_error_stays_with_its_stream_if_another_only_reuses_memory(
+    stream, device, second, shared
+):
+    other = ad.Stream.create(device) if second == "created" else ad.Stream.default_stream(device)
+    table, good, bad = (ad.tensor(x, device=device) for x in ([[1.0]], [0], [4]))
+    look_up = ad.capture(lambda ids: ops.embedding(ids, table) + 1)
+    look_up(good), ad.synchronize()
+    with ad.placement(stream):
+        spoilt = look_up(bad)
+    with ad.placement(other):
+        sound = bad.zero_() if shared == "an input" else look_up(good)
+        assert sound.item() == (0 if shared == "an input" else 2)
+    with pytest.raises(IndexError, match="embedding: ids holds 4"):
+        spoilt.tolist()
+
+
+def test_a_stream_that_closes_as_an_op_enters_still_runs_it():
+    stream, done = ad.Stream.create("cpu"), threading.Event()
+    before, queue = set(threading.enumerate()), stream._queue
+    hold_back(stream).set()
+    (worker,) = set(threading.enumerate()) - before
+    with queue:
+        del stream
+        worker.join(10)
+        queue.launch(done.set)
+    assert done.wait(10)
+
+
+def test_an_interrupted_wait_leaves_the_stream_usable():
+    stream = ad.Stream.create("cpu")
+    gate = hold_back(stream)
+    with ad.placement(stream):
+        y = ad.ones(2) + 1
+    interrupt = (threading.get_ident(), signal.SIGUSR1)
+    before = signal.signal(signal.SIGUSR1, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            threading.Timer(0.05, signal.pthread_kill, interrupt).start()
+            y.tolist()
+    finally:
+        signal.signal(signal.SIGUSR1, before)
+        gate.set()
+    with ThreadPoolExecutor(1) as other:
+        assert other.submit(y.tolist).result(10) == [2, 2]
+
+
+@pytest.mark.parametrize("traced", [False, True])
+def test_a_copy_of_another_librarys_tensor_has_the_values_of_the_call(traced):
+    theirs, stream = torch.ones(3), ad.Stream.create("cpu")
+    threading.Timer(0.03, hold_back(stream).set).start()
+    with ad.tracing() if traced else ad.placement(stream):
+        ours = ad.tensor(theirs)
+        theirs.zero_()
+    assert ours.tolist() == [1] * 3
+
+
+@pytest.mark.sim
+def test_a_released_stream_is_done_with_its_handle():
+    ad.synchronize(), gc.collect(), ad.synchronize()
+    streams = simulator.live_streams()
+    ad.Stream.create("cuda").release()
+    assert simulator.live_streams() == streams
 
 
 def test_the_last_release_finishes_the_work_and_later_use_raises(stream, device):

@@ -13,7 +13,7 @@ from collections.abc import Callable
 
 from ..._core import host_memory
 from ..._core.device import CPU
-from ..._core.locks import QUEUE_LOCK
+from ..._core.locks import QUEUE_LOCK, give_up_queue_lock
 from ..._core.queue import HOST, Mark, Queue
 from ..._core.scopes import detours
 from ..._core.storage import Storage
@@ -44,9 +44,7 @@ class _Ticket(Mark):
         return self._owner._finished >= self._count
 
     def wait(self) -> None:
-        if not self.is_reached():
-            with self._owner._progress:
-                self._owner._progress.wait_for(self.is_reached)
+        self._owner._wait_until(self.is_reached)
 
     def take_time(self) -> None:
         self.seconds = time.perf_counter()
@@ -65,16 +63,21 @@ class WorkerQueue(Queue):
 
     def _start_afresh(self) -> None:
         self._tasks: queue.SimpleQueue[_Task | None] = queue.SimpleQueue()
-        self._progress = threading.Condition(threading.Lock())
+        # A Condition is written in Python, so Ctrl-C could leave its lock held.
+        self._lock = threading.Lock()
+        self._waiters: list[tuple[Callable[[], bool], threading.Lock]] = []
         self._queued_bytes = 0
-        self._has_thread = False
+        self._thread: threading.Thread | None = None
 
     def __enter__(self) -> None:
-        QUEUE_LOCK.acquire()
-        if self.is_closed:
-            QUEUE_LOCK.release()
-            raise RuntimeError("the stream of this placement has been released")
-        self._entered.append(_Task())
+        try:
+            QUEUE_LOCK.acquire()
+            if self.is_closed:
+                raise RuntimeError("the stream of this placement has been released")
+            self._entered += [_Task()]
+        except BaseException:
+            give_up_queue_lock()
+            raise
 
     def __exit__(self, *exception: object) -> None:
         try:
@@ -83,9 +86,18 @@ class WorkerQueue(Queue):
                 self._submit(task)
         finally:
             QUEUE_LOCK.release()
-        if not self._has_room():
-            with self._progress:
-                self._progress.wait_for(self._has_room)
+        self._wait_until(self._has_room)
+
+    def _wait_until(self, holds: Callable[[], bool]) -> None:
+        if holds():
+            return
+        gate = threading.Lock()
+        gate.acquire()
+        with self._lock:
+            if holds():
+                return
+            self._waiters.append((holds, gate))
+        gate.acquire()
 
     def _has_room(self) -> bool:
         queued = self._submitted - self._finished
@@ -102,8 +114,8 @@ class WorkerQueue(Queue):
         super().before_read(storage)
         self._entered[-1].held.append(storage)
 
-    def before_write(self, storage: Storage) -> None:
-        super().before_write(storage)
+    def before_write(self, storage: Storage, is_scratch: bool = False) -> None:
+        super().before_write(storage, is_scratch)
         self._entered[-1].held.append(storage)
 
     def launch(self, run: Callable[..., object], *operands: float) -> None:
@@ -132,7 +144,7 @@ class WorkerQueue(Queue):
         self._tasks.put(None)
 
     def raise_failure(self) -> None:
-        with self._progress:
+        with self._lock:
             failure, self._failure = self._failure, None
             self._update()
         if failure is not None:
@@ -143,24 +155,45 @@ class WorkerQueue(Queue):
         (detours.add if self.may_fail else detours.discard)(self)
 
     def _submit(self, task: _Task) -> None:
-        if not self._has_thread:
-            threading.Thread(target=self._work, name="adapter stream", daemon=True).start()
-            self._has_thread = True
-        with self._progress:
+        with self._lock:
+            if self._thread is None or not self._thread.is_alive():
+                self._thread = threading.Thread(
+                    target=self._work, name="adapter stream", daemon=True
+                )
+                self._thread.start()
+            self.may_fail = True
+            detours.add(self)
+            # No call comes between these, so no interrupt can count a task that never runs.
             self._submitted += 1
             self._queued_bytes += task.nbytes
-            self._update()
             self._tasks.put(task)
 
     def _work(self) -> None:
-        while task := self._tasks.get():
-            failure = _run(task)
-            with self._progress:
-                self._failure = self._failure or failure
-                self._finished += 1
-                self._queued_bytes -= task.nbytes
+        with self._lock:
+            if self._thread is not threading.current_thread():
+                return  # Its start was interrupted, and another has taken its place.
+        while True:
+            task = self._tasks.get()
+            failure = _run(task) if task else None
+            with self._lock:
+                if task:
+                    self._failure = self._failure or failure
+                    self._finished += 1
+                    self._queued_bytes -= task.nbytes
                 self._update()
-                self._progress.notify_all()
+                self._wake_waiters()
+                # An op may have been on its way in when the queue closed.
+                if self.is_closed and self.is_idle():
+                    self._thread = None
+                    return
+
+    def _wake_waiters(self) -> None:
+        waiters, self._waiters = self._waiters, []
+        for holds, gate in waiters:
+            if holds():
+                gate.release()
+            else:
+                self._waiters.append((holds, gate))
 
 
 def _run(task: _Task) -> BaseException | None:

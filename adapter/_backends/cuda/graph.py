@@ -84,7 +84,7 @@ class GraphReplayer:
             return
         if self._staging is None:
             self._staging = queue.allocate(self._nbytes)
-        queue.before_write(self._staging)
+        queue.before_write(self._staging, is_scratch=True)
         used = list(addresses)
         for number, offset in self._offsets.items():
             used[number] = self._staging._address + offset

@@ -37,8 +37,11 @@ class CudaStorage(Storage):
         self._memory, self._owner, self._usage = memory, owner, Usage((queue,))
 
     def __del__(self) -> None:
-        if self._owner is None or not all(user.is_known_idle() for user in self._usage.users()):
-            self._memory.retired.append((self._address, self.nbytes, self._owner, self._usage))
+        usage = self._usage
+        # A borrower's work is unseen even on a stream that we know, so that is never known idle.
+        is_done = not usage.borrowers and all(user.is_known_idle() for user in usage.users())
+        if self._owner is None or not is_done:
+            self._memory.retired.append((self._address, self.nbytes, self._owner, usage))
 
 
 class Memory:
@@ -82,6 +85,9 @@ class Memory:
         """Keep an object alive until the marks have been reached."""
         self._held.append((marks, owner, nbytes))
         self._held_bytes += nbytes
+
+    def awaited_marks(self) -> list[Mark]:
+        return [mark for marks, _, _ in self._held for mark in marks]
 
     def collect(self) -> None:
         """Take back what finalizers have left, behind all the work that uses it."""
@@ -127,6 +133,8 @@ class Memory:
             self.cache.clear()
             for queue in list(self.queues):
                 queue.mark().wait()
+            for mark in self.awaited_marks():
+                mark.wait()
         self.collect()
         check(cuda.cuMemPoolTrimTo(self._pool, 0), "shrinking the memory pool")
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from ..._core.dlpack.structs import LEGACY_DEFAULT_STREAM
-from ..._core.locks import QUEUE_LOCK
+from ..._core.locks import QUEUE_LOCK, give_up_queue_lock
 from ..._core.queue import Mark, Queue, User
 from ..._core.storage import Storage
 from ..._core.usage import usage_of
@@ -37,13 +37,13 @@ class CudaQueue(Queue):
             self.faults = FaultRecord(self.allocate(FaultRecord.BYTES), handle)
 
     def __enter__(self) -> None:
-        QUEUE_LOCK.acquire()
         try:
+            QUEUE_LOCK.acquire()
             if self.is_closed:
                 raise RuntimeError("the stream of this placement has been released")
             self._pushed.append(self.gpu.enter())
         except BaseException:
-            QUEUE_LOCK.release()
+            give_up_queue_lock()
             raise
         try:
             self._memory.collect()
@@ -117,6 +117,11 @@ class CudaQueue(Queue):
         if not self.is_closed:
             self.is_closed = True
             self.gpu.chores.append(self._hand_over_to_default)
+
+    def release(self) -> None:
+        self.close()
+        with QUEUE_LOCK, self.gpu.current():
+            self._memory.collect()
 
     def _hand_over_to_default(self) -> None:
         """Storages still name this queue, so from now on it is another name for the default one."""

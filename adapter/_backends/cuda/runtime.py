@@ -73,6 +73,17 @@ class CudaRuntime(GpuBackend):
         with queue:  # It raises if the stream has been released.
             return queue.native_handle
 
+    def release_imports(self) -> None:
+        # The second round is for memory that only the owners in the first one had kept alive.
+        for _ in range(2):
+            with self._entered():
+                self.memory.collect()
+                marks = self.memory.awaited_marks()
+            for mark in marks:
+                mark.wait()
+            with self._entered():
+                self.memory.collect()
+
     def follow(self, handle: int) -> None:
         queue = self.current_queue()
         with queue:
