@@ -5,9 +5,9 @@
 array([0.25, 0.25, 0.25, 0.25], dtype=float32)
 """
 
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
 from . import ops
-from ._checkpoint import load, load_state_dict, save
-from ._control import empty_cache, get_num_threads, memory_stats, set_num_threads
 from ._core.device import Device
 from ._core.dtype import (
     DType,
@@ -39,10 +39,6 @@ from ._core.fake import FakeTensor
 from ._core.layout import Size
 from ._core.storage import Storage
 from ._core.tensor import Tensor
-from ._deferral import capture, eval, schedule, tracing
-from ._device_tensor import DeviceTensor, TensorSpec
-from ._preferences import preferences, set_preferences
-from ._streams import Event, Stream, placement, synchronize
 from .ops._exchange import from_dlpack, from_numpy
 from .ops._factories import (
     arange,
@@ -58,8 +54,17 @@ from .ops._factories import (
     zeros,
     zeros_like,
 )
+from .ops._lazy import module_hooks as _module_hooks
 from .ops._methods import attach_methods as _attach_methods
 from .ops._transfer import allocate_storage as _allocate_storage
+
+if _TYPE_CHECKING:
+    from ._checkpoint import load, load_state_dict, save
+    from ._control import empty_cache, get_num_threads, memory_stats, set_num_threads
+    from ._deferral import capture, eval, schedule, tracing
+    from ._device_tensor import DeviceTensor, TensorSpec
+    from ._preferences import preferences, set_preferences
+    from ._streams import Event, Stream, placement, synchronize
 
 __version__ = "0.1.0"
 __all__ = [
@@ -128,5 +133,18 @@ __all__ = [
     "zeros_like",
 ]
 
+# These load at their first use.
+_LAZY = {
+    "_checkpoint": "load load_state_dict save",
+    "_control": "empty_cache get_num_threads memory_stats set_num_threads",
+    "_deferral": "capture eval schedule tracing",
+    "_device_tensor": "DeviceTensor TensorSpec",
+    "_preferences": "preferences set_preferences",
+    "_streams": "Event Stream placement synchronize",
+}
+if not _TYPE_CHECKING:
+    __getattr__, __dir__ = _module_hooks(
+        globals(), {name: module for module, names in _LAZY.items() for name in names.split()}
+    )
 _attach_methods()
 Storage._allocate = _allocate_storage

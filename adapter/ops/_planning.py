@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -15,13 +16,14 @@ from .._core.plan import Plan, write_plan
 from .._core.primitives import Map
 from .._core.program import Program
 from .._core.recipe import Recipe
-from .._core.scopes import suspended
+from .._core.scopes import detours, suspended
 from .._core.value import Number, Value
 from ._dispatch import Op, Role
 
 
 def make_recipe(op: Op, key: Sequence[Any]) -> Recipe:
-    with suspended():  # A declaration may make tables of its own.
+    # A declaration may make tables of its own.
+    with suspended() if detours else contextlib.nullcontext():
         recipe = _follow_declaration(op, key)
     # Maps have one route, so no preference changes them.
     if any(type(primitive) is not Map for primitive, _ in recipe.program.primitives):
