@@ -25,7 +25,7 @@ WORK_PER_THREAD = 24_000
 _WORK_PER_CHUNK = 200_000
 _MAX_CHUNKS_PER_THREAD = 32
 # A result this large would push its own start out of the cache, so it is written past it.
-_STREAMED_BYTES = 16 << 20
+STREAMED_BYTES = 16 << 20
 
 
 def thread_count(work: int) -> int:
@@ -41,9 +41,20 @@ def launch(
     work: int,
     max_threads: int = threads.MAX_THREADS,
     streams: Collection[Value | None] = (),
+    tables: Sequence[Sequence[int]] = (),
 ) -> None:
-    """Run `kernel` over `items`. `streams` are results that it writes once, in whole vectors."""
+    """Run `kernel` over `items`. `streams` are results that it writes once, in whole vectors.
+
+    `tables` follow the arguments' words, and the kernel gets their positions as a last argument.
+    It is not compiled for their lengths.
+    """
+    if tables:
+        arguments = [*arguments, [0] * len(tables)]
     packed = Packed(arguments, lambda x: _result_access(x) if x in streams else Access.DENSE)
+    for slot, table in enumerate(tables, len(packed.words) - len(tables)):
+        packed.words[slot] = len(packed.words)
+        packed.words += table
+        packed.codes += "q" * len(table)
     run = _bind(kernel, packed, items, work, min(thread_count(work), items, max_threads))
     program.launch(run, packed.operands, "adapter", kernel.__name__)
 
@@ -95,5 +106,5 @@ def _bind(
 
 def _result_access(array: Value) -> Access:
     """The kernels write ALIGNED rows past the cache."""
-    is_large = array.numel * array.dtype.itemsize >= _STREAMED_BYTES
+    is_large = array.numel * array.dtype.itemsize >= STREAMED_BYTES
     return Access.ALIGNED if is_large and array.row_alignment >= 64 else Access.DENSE

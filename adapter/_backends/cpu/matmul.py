@@ -42,7 +42,7 @@ def lower_matmul(work: Matmul) -> None:
     workers = thread_count(cost)
 
     if rows <= kernels.FEW_ROWS and (b_is_transposed or depth <= _MAX_RUNNING_SUM):
-        block_columns = _block_size(columns, kernels.MAX_COLUMNS, WIDE, batch.count, workers)
+        block_columns = block_size(columns, kernels.MAX_COLUMNS, WIDE, batch.count, workers)
         items = batch.count * ceil_div(columns, block_columns)
         arguments.append(block_columns)
         if b_is_transposed:
@@ -51,9 +51,9 @@ def lower_matmul(work: Matmul) -> None:
         launch(out.program, kernel, arguments, items=items, work=cost)
         return
 
-    block_rows = _block_size(rows, _BLOCK_ROWS, TILE_ROWS, 1, 1)
+    block_rows = block_size(rows, _BLOCK_ROWS, TILE_ROWS, 1, 1)
     row_blocks = batch.count * ceil_div(rows, block_rows)
-    block_columns = _block_size(columns, _BLOCK_COLUMNS, WIDE, row_blocks, workers)
+    block_columns = block_size(columns, _BLOCK_COLUMNS, WIDE, row_blocks, workers)
     items = row_blocks * ceil_div(columns, block_columns)
     workers = min(workers, items)
     floats = block_rows * (kernels.LEFT_STRIDE + block_columns + 16)
@@ -64,7 +64,7 @@ def lower_matmul(work: Matmul) -> None:
     )
 
 
-def _block_size(extent: int, limit: int, multiple: int, repeats: int, workers: int) -> int:
+def block_size(extent: int, limit: int, multiple: int, repeats: int, workers: int) -> int:
     """Equal blocks of at most `limit`, so many that `repeats` of them share out evenly."""
     fewest = ceil_div(extent, limit)
     blocks = next(n for n in range(fewest, fewest + workers) if n * repeats % workers == 0)

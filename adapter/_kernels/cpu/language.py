@@ -310,6 +310,18 @@ def function(module: Any, name: str, result: Type, *parameters: Type) -> Iterato
         _builders.pop()
 
 
+def subroutine(name: str, body: Callable[..., None], *arguments: Operand) -> None:
+    """Call `body`, whose code is emitted once a kernel however many places call it by `name`."""
+    regs, module = [integer(argument) for argument in arguments], builder().module
+    if name not in module.globals:
+        with function(module, name, I64, *(reg.ir.type for reg in regs)) as parameters:
+            builder().function.linkage = "internal"
+            builder().function.attributes.add("noinline")
+            body(*parameters)
+            leave(0)
+    call(name, I64, *regs)
+
+
 def leave(result: Operand) -> None:
     """Return from the function."""
     builder().ret(integer(result).ir)
@@ -323,6 +335,17 @@ def when(condition: Reg) -> Iterator[None]:
     builder().position_at_end(body)
     yield
     builder().branch(after)
+    builder().position_at_end(after)
+
+
+def either(condition: Reg) -> Iterator[bool]:
+    """`for holds in either(...)` emits its body for both outcomes, and one of them runs."""
+    if_true, if_false, after = (builder().append_basic_block() for _ in range(3))
+    builder().cbranch(condition.ir, if_true, if_false)
+    for holds, block in ((True, if_true), (False, if_false)):
+        builder().position_at_end(block)
+        yield holds
+        builder().branch(after)
     builder().position_at_end(after)
 
 
