@@ -756,6 +756,20 @@ class TensorMethods:
     def rsqrt_(self) -> Tensor:
         """`rsqrt` in place: the result is written into x, which is returned."""
 
+    def scaled_mm(
+        self,
+        other: TensorLike,
+        scale_a: TensorLike | float | None = None,
+        scale_b: TensorLike | float | None = None,
+        bias: TensorLike | None = None,
+        *,
+        out_dtype: DType | str | None = None,
+        activation: str | None = None,
+        use_fast_accum: bool = False,
+        out: TensorLike | None = None,
+    ) -> Tensor:
+        """activation(x @ other * scale_a * scale_b + bias), for float8 or int8 matrices."""
+
     def select(self, dim: int, index: int) -> Tensor:
         """The view at one `index` of an axis, without that axis."""
 

@@ -6,23 +6,43 @@ import contextlib
 import ctypes
 import functools
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from ..._core.dtype import DType, bfloat16, float16, float32
+from ..._core import dtype as dtypes
+from ..._core.dtype import DType
 from ..._core.errors import VendorError
 from .driver import INSTALL_HINT, import_binding
 from .gpu import Gpu
 
-_DATA_TYPES = {float32: 0, float16: 2, bfloat16: 14}  # cudaDataType_t
-_COMPUTE_32F = 68  # Never TF32.
+_DATA_TYPES = {  # cudaDataType_t
+    dtypes.float32: 0,
+    dtypes.float64: 1,
+    dtypes.float16: 2,
+    dtypes.int8: 3,
+    dtypes.complex64: 4,
+    dtypes.complex128: 5,
+    dtypes.int32: 10,
+    dtypes.bfloat16: 14,
+    dtypes.float8_e4m3fn: 28,
+    dtypes.float8_e5m2: 29,
+}
+_COMPUTE_32F, _COMPUTE_64F, _COMPUTE_32I, _COMPUTE_32F_FAST_TF32 = 68, 70, 72, 77
+_FLOATS, _DOUBLES, _INTS = ctypes.c_float * 4, ctypes.c_double * 4, ctypes.c_int32 * 4
+# For a result's dtype: the compute type, the dtype of alpha and beta, and room for their parts.
+_ARITHMETIC: dict[DType, tuple[int, DType, Any]] = {
+    **dict.fromkeys(dtypes.MODEL_FLOATS, (_COMPUTE_32F, dtypes.float32, _FLOATS)),
+    dtypes.complex64: (_COMPUTE_32F, dtypes.complex64, _FLOATS),
+    dtypes.float64: (_COMPUTE_64F, dtypes.float64, _DOUBLES),
+    dtypes.complex128: (_COMPUTE_64F, dtypes.complex128, _DOUBLES),
+    dtypes.int32: (_COMPUTE_32I, dtypes.int32, _INTS),
+}
 _REDUCE_IN_COMPUTE_TYPE = 2  # The other split-K schemes would add in a 16-bit result's dtype.
-_NOT_SUPPORTED = 15
+_OUTER_VECTOR_SCALES = 3
+_REFUSALS = (8, 15)  # ARCH_MISMATCH and NOT_SUPPORTED
 _MAX_WORKSPACE = 32 << 20
-_ONE, _ZERO = ctypes.c_float(1), ctypes.c_float(0)
-_ALPHA, _BETA = ctypes.addressof(_ONE), ctypes.addressof(_ZERO)
+# How many of the heuristic's algorithms autotuning tries.
+RANKS = 6
 
 
 class Matrix(NamedTuple):
@@ -35,6 +55,18 @@ class Matrix(NamedTuple):
     batch_stride: int
     alignment: int
     transposed: bool
+
+
+class _Result(ctypes.Structure):
+    """cublasLtMatmulHeuristicResult_t. The binding's own class is far slower to make and read."""
+
+    _fields_ = (
+        ("algorithm", ctypes.c_uint64 * 8),
+        ("workspace_bytes", ctypes.c_size_t),
+        ("state", ctypes.c_int),
+        ("waves", ctypes.c_float),
+        ("reserved", ctypes.c_int * 4),
+    )
 
 
 @functools.cache
@@ -58,9 +90,13 @@ def _reported(doing: str) -> Iterator[None]:
         raise VendorError(message, "cuBLASLt") from error
 
 
-def version() -> str:
+def version_number() -> int:
     with _reported("a matrix product"):
-        number = _binding().get_version()
+        return int(_binding().get_version())
+
+
+def version() -> str:
+    number = version_number()
     return f"{number // 10000}.{number // 100 % 100}.{number % 100}"
 
 
@@ -70,93 +106,132 @@ def _handle(gpu: Gpu) -> int:
 
 
 class Product:
-    """d = epilogue(a @ b + bias), over `batch` matrices. `is_supported` says if it can run.
+    """d = epilogue(alpha * a @ b + beta * c + bias), over `batch` matrices.
 
-    `epilogue` is a name from cublasLtEpilogue_t. A bias has an entry for each row of d.
+    `is_supported` says if it can run. Alpha is 1, and beta is 1 with a `c` and otherwise 0, until
+    `set_scalars` changes them.
+
+    Args:
+        epilogue: a name from cublasLtEpilogue_t. A bias has an entry for each row of d.
+        scale_alignments: those of the float32 factors of a and b, with 0 for one that is absent.
+        vector_scales: those factors have an entry for each row of d and for each of its columns.
+        rank: which of the heuristic's algorithms to use, the best being 0.
     """
 
     def __init__(
         self, op: str, gpu: Gpu, a: Matrix, b: Matrix, d: Matrix, batch: int, epilogue: str,
-        bias_alignment: int,
+        bias_alignment: int, *, c: Matrix | None = None, scale_alignments: Sequence[int] = (),
+        vector_scales: bool = False, allow_tf32: bool = False, fast_accumulation: bool = False,
+        rank: int = 0,
     ) -> None:  # fmt: skip
-        self._op = op
+        self._op, self._has_c = op, c is not None
         self._lt = lt = _binding()
-        owned = contextlib.ExitStack()
-        weakref.finalize(self, owned.close).atexit = False
+        compute, scalar_dtype, scalars = _ARITHMETIC[d.dtype]
+        self.uses_tf32 = allow_tf32 and a.dtype in (dtypes.float32, dtypes.complex64)
+        if self.uses_tf32:
+            compute = _COMPUTE_32F_FAST_TF32
+        self._scalars = scalars(1, 0, self._has_c, 0)
+        self._alpha = ctypes.addressof(self._scalars)
+        self._beta = self._alpha + ctypes.sizeof(scalars) // 2
+        self._owned: list[tuple[Any, int]] = []
+        weakref.finalize(self, _destroy, self._owned).atexit = False
         with _reported(op), gpu.current():
             self._handle = _handle(gpu)
-            self._operation = lt.matmul_desc_create(_COMPUTE_32F, _DATA_TYPES[float32])
-            owned.callback(lt.matmul_desc_destroy, self._operation)
-            describe = _setter(
-                lt.matmul_desc_set_attribute, self._operation, lt.MatmulDescAttribute
-            )
-            describe("TRANSA", ctypes.c_int32(a.transposed))
-            describe("TRANSB", ctypes.c_int32(b.transposed))
-            describe("EPILOGUE", ctypes.c_uint32(lt.Epilogue[epilogue]))
-            self._bias = ctypes.c_void_p(bias_alignment)
-            if bias_alignment:
-                # The heuristic reads only the alignment of this pointer; `run` sets the real one.
-                describe("BIAS_POINTER", self._bias)
-            self._layouts = [self._layout(matrix, batch, owned) for matrix in (a, b, d)]
-            self._choose_algorithm({"A": a, "B": b, "C": d, "D": d})
+            self._operation = lt.matmul_desc_create(compute, _DATA_TYPES[scalar_dtype])
+            self._owned.append((lt.matmul_desc_destroy, self._operation))
+            self._describe("TRANSA", ctypes.c_int32(a.transposed))
+            self._describe("TRANSB", ctypes.c_int32(b.transposed))
+            self._describe("EPILOGUE", ctypes.c_uint32(lt.Epilogue[epilogue]))
+            if fast_accumulation:
+                self._describe("FAST_ACCUM", ctypes.c_int8(1))
+            if vector_scales:
+                self._describe("A_SCALE_MODE", ctypes.c_int32(_OUTER_VECTOR_SCALES))
+                self._describe("B_SCALE_MODE", ctypes.c_int32(_OUTER_VECTOR_SCALES))
+            self._declare_pointers([bias_alignment, *scale_alignments])
+            a_layout, b_layout, d_layout = [self._layout(matrix, batch) for matrix in (a, b, d)]
+            c_layout = d_layout if c in (None, d) else self._layout(c or d, batch)
+            self._layouts = (a_layout, b_layout, c_layout, d_layout)
+            self._choose_algorithm((a, b, c or d, d), rank)
 
-    def _layout(self, matrix: Matrix, batch: int, owned: contextlib.ExitStack) -> int:
+    def _describe(self, name: str, value: Any) -> None:
+        lt = self._lt
+        _set(lt.matmul_desc_set_attribute, self._operation, lt.MatmulDescAttribute[name], value)
+
+    def _declare_pointers(self, alignments: list[int]) -> None:
+        """The heuristic reads only their alignments; `run` sets the real ones."""
+        self._pointer = ctypes.c_void_p()
+        self._pointer_address = ctypes.addressof(self._pointer)
+        self._pointer_attributes = []
+        names = ("BIAS_POINTER", "A_SCALE_POINTER", "B_SCALE_POINTER")
+        for name, alignment in zip(names, alignments, strict=False):
+            if alignment:
+                self._describe(name, ctypes.c_void_p(alignment))
+                self._pointer_attributes.append(int(self._lt.MatmulDescAttribute[name]))
+
+    def _layout(self, matrix: Matrix, batch: int) -> int:
         lt = self._lt
         layout: int = lt.matrix_layout_create(
             _DATA_TYPES[matrix.dtype], matrix.rows, matrix.columns, matrix.leading
         )
-        owned.callback(lt.matrix_layout_destroy, layout)
+        self._owned.append((lt.matrix_layout_destroy, layout))
         if batch > 1:
-            describe = _setter(lt.matrix_layout_set_attribute, layout, lt.MatrixLayoutAttribute)
-            describe("BATCH_COUNT", ctypes.c_int32(batch))
-            describe("STRIDED_BATCH_OFFSET", ctypes.c_int64(matrix.batch_stride))
+            setter, names = lt.matrix_layout_set_attribute, lt.MatrixLayoutAttribute
+            _set(setter, layout, names.BATCH_COUNT, ctypes.c_int32(batch))
+            _set(setter, layout, names.STRIDED_BATCH_OFFSET, ctypes.c_int64(matrix.batch_stride))
         return layout
 
-    def _choose_algorithm(self, matrices: dict[str, Matrix]) -> None:
-        lt, (a, b, d) = self._lt, self._layouts
-        self._result, found = lt.MatmulHeuristicResult(1), ctypes.c_int32()
+    def _choose_algorithm(self, matrices: Sequence[Matrix], rank: int) -> None:
+        lt, wanted = self._lt, RANKS if rank else 1
+        results, found = (_Result * wanted)(), ctypes.c_int32()
         preference = lt.matmul_preference_create()
         try:
-            prefer = _setter(
-                lt.matmul_preference_set_attribute, preference, lt.MatmulPreferenceAttribute
-            )
-            prefer("MAX_WORKSPACE_BYTES", ctypes.c_uint64(_MAX_WORKSPACE))
-            prefer("REDUCTION_SCHEME_MASK", ctypes.c_uint32(_REDUCE_IN_COMPUTE_TYPE))
-            for name, matrix in matrices.items():
-                prefer(f"MIN_ALIGNMENT_{name}_BYTES", ctypes.c_uint32(matrix.alignment))
+            names = lt.MatmulPreferenceAttribute
+            prefer = functools.partial(_set, lt.matmul_preference_set_attribute, preference)
+            prefer(names.MAX_WORKSPACE_BYTES, ctypes.c_uint64(_MAX_WORKSPACE))
+            prefer(names.REDUCTION_SCHEME_MASK, ctypes.c_uint32(_REDUCE_IN_COMPUTE_TYPE))
+            for name, matrix in zip("ABCD", matrices, strict=True):
+                prefer(names[f"MIN_ALIGNMENT_{name}_BYTES"], ctypes.c_uint32(matrix.alignment))
             lt.matmul_algo_get_heuristic(
-                self._handle, self._operation, a, b, d, d, preference,
-                1, self._result.ptr, ctypes.addressof(found),
+                self._handle, self._operation, *self._layouts, preference,
+                wanted, ctypes.addressof(results), ctypes.addressof(found),
             )  # fmt: skip
         except lt.cuBLASLtError as error:
-            if error.status != _NOT_SUPPORTED:
+            if error.status not in _REFUSALS:
                 raise
         finally:
             lt.matmul_preference_destroy(preference)
-        self.is_supported = found.value > 0
-        self.workspace_bytes = int(np.asarray(self._result.workspace_size).item()) if found else 0
-        self._algorithm = self._result.ptr  # The algorithm is the result's first member.
+        self._result = results[rank]
+        self.is_supported = found.value > rank and not self._result.state
+        self.workspace_bytes: int = self._result.workspace_bytes if self.is_supported else 0
+        self._algorithm = ctypes.addressof(self._result)
 
-    def run(self, stream: int, a: int, b: int, d: int, workspace: int, bias: int = 0) -> None:
-        lt, (a_layout, b_layout, d_layout) = self._lt, self._layouts
+    def set_scalars(self, alpha: complex, beta: complex) -> None:
+        """For the next `run`, which reads them before it returns."""
+        self._scalars[:] = (alpha.real, alpha.imag, beta.real, beta.imag)
+
+    def run(self, stream: int, a: int, b: int, d: int, workspace: int, *more: int) -> None:
+        """`more` has those that exist of the bias, the scale of a, the scale of b, and c."""
+        lt, (a_layout, b_layout, c_layout, d_layout) = self._lt, self._layouts
         try:
-            if bias:
-                self._bias.value = bias
-                attribute = lt.MatmulDescAttribute.BIAS_POINTER
-                lt.matmul_desc_set_attribute(
-                    self._operation, attribute, ctypes.addressof(self._bias), 8
-                )
+            position = 0
+            for attribute in self._pointer_attributes:
+                self._pointer.value = more[position]
+                lt.matmul_desc_set_attribute(self._operation, attribute, self._pointer_address, 8)
+                position += 1  # noqa: SIM113 - enumerate would slow every call
             lt.matmul(
-                self._handle, self._operation, _ALPHA, a, a_layout, b, b_layout, _BETA,
-                d, d_layout, d, d_layout, self._algorithm, workspace, self.workspace_bytes, stream,
+                self._handle, self._operation, self._alpha, a, a_layout, b, b_layout, self._beta,
+                more[-1] if self._has_c else d, c_layout, d, d_layout,
+                self._algorithm, workspace, self.workspace_bytes, stream,
             )  # fmt: skip
         except lt.cuBLASLtError:
             with _reported(self._op):
                 raise
 
 
-def _setter(set_attribute: Any, target: int, names: Any) -> Callable[[str, Any], None]:
-    def set_one(name: str, value: Any) -> None:
-        set_attribute(target, names[name], ctypes.addressof(value), ctypes.sizeof(value))
+def _set(set_attribute: Any, target: int, attribute: int, value: Any) -> None:
+    set_attribute(target, attribute, ctypes.addressof(value), ctypes.sizeof(value))
 
-    return set_one
+
+def _destroy(owned: list[tuple[Any, int]]) -> None:
+    for destroy, handle in reversed(owned):
+        destroy(handle)

@@ -2,118 +2,101 @@
 
 from __future__ import annotations
 
-import functools
+import contextlib
+from collections.abc import Callable
 
 from ..._core.arguments import Constant
-from ..._core.dtype import float32, uint8
+from ..._core.dtype import float32
 from ..._core.formula import EPILOGUES, IDENTITY, Formula, operands
-from ..._core.layout import alignment_of, ceil_div, collapse
-from ..._core.primitives import Matmul
+from ..._core.layout import ceil_div
+from ..._core.primitives import Contract, Matmul
 from ..._core.value import Value
-from ..contractions import lower_without_residual
+from ..routing import Refused, Route, route
 from ..rows import Rows
-from .cublaslt import Matrix, Product
+from .contraction_kernels import TILE, lower_tiled
+from .cutensor.routes import contraction_routes
+from .gemm import (
+    MAX_SIZE,
+    Gemm,
+    are_few,
+    cublaslt_routes,
+    is_addressable,
+    launch_count,
+    launch_gemm,
+    leading,
+)
 from .launch import launch, pack_length
-from .queue import CudaQueue
-from .runtime import runtime_of
 
 # cuBLASLt's GELU is the tanh form, so the exact one must not go there. Its ReLU is max(x, 0), which
-# may hide a NaN; ours commutes with rounding, so it follows in place, with only the bias fused.
+# may hide a NaN.
+FUSED = {IDENTITY: "", EPILOGUES["gelu_tanh"]: "GELU"}
 _RELU = EPILOGUES["relu"]
-_FUSED = {IDENTITY: "", _RELU: "", EPILOGUES["gelu_tanh"]: "GELU"}
-_MAX_SIZE = 2**31 - 1
-# Many of the library's kernels put the batch on a grid axis that ends here.
-_MAX_BATCH = 65535
 # Up to this many rows, reading 16-bit weights again for each four beats widening them once.
 _FEW_ROWS = 16
+# No more than one product after a copy of each operand.
+_FEW_LAUNCHES = 3
 _THREADS = 128
 
 
 def lower_matmul(work: Matmul) -> None:
-    out, a, b, bias, epilogue, residual = work
-    if residual:
-        lower_without_residual(work)
-        return
-    mixed = b.dtype is not a.dtype
-    too_large = max(*out.shape[-2:], a.shape[-1]) > _MAX_SIZE
-    if too_large or (mixed and out.shape[-2] <= _FEW_ROWS):
-        _lower_to_dot_products(work)
-        return
-    if mixed:
+    autotune = work.out.program.preferences.autotune
+    cublaslt = _TUNED_CUBLASLT if autotune else _CUBLASLT
+    if work.b.dtype is not work.a.dtype and work.out.shape[-2] <= _FEW_ROWS:
+        route(work, [_OWN, *cublaslt, _CUTENSOR])
+    else:
+        route(work, [*cublaslt, _OWN, _CUTENSOR])
+
+
+def may_follow_in_place(epilogue: Formula, out: Value) -> bool:
+    """Whether storing the activation's input in `out` changes nothing. ReLU commutes with that."""
+    return out.dtype is float32 or epilogue == _RELU
+
+
+def _lower_to_cublaslt(work: Matmul, rank: int) -> None:
+    out, a, b = work.out, work.a, work.b
+    if max(*out.shape[-2:], a.shape[-1]) > MAX_SIZE:
+        raise Refused("a side of the matrices is too long")
+    if b.dtype is not a.dtype:
         b = _repacked(b, widen=True)
-    a, b = (x if _leading(x) or _leading(x.swap(-1, -2)) else _repacked(x) for x in (a, b))
-    if not _is_one_batch(a, b):
+    a, b = (x if is_addressable(x) else _repacked(x) for x in (a, b))
+    if not _takes_few_launches(out, a, b):
         a, b = (x if x.is_dense or not any(x.strides[:-2]) else x.copy() for x in (a, b))
 
-    is_writable = _leading(out) and _is_one_batch(out, a, b)
-    is_fusable = epilogue in _FUSED and (bias is None or _is_bias_vector(bias, out))
-    if is_writable and is_fusable and _try_cublaslt(out, a, b, bias, _FUSED[epilogue]):
-        if epilogue == _RELU:
-            out.program.map(out, epilogue, out, compute=float32)
-        return
-    product = out.program.empty(out.shape, float32)
-    if not _is_one_batch(product, a, b):
-        a, b = a.copy(), b.copy()
-    if not _try_cublaslt(product, a, b, None, ""):
-        _lower_to_dot_products(Matmul(out, a, b, bias, epilogue))
-    elif bias is None:
-        out.program.map(out, epilogue, product, compute=float32)
-    else:
-        out.program.map(out, _after_bias(epilogue), product, bias, compute=float32)
+    activation = FUSED.get(work.epilogue)
+    is_fusable = activation is not None or may_follow_in_place(work.epilogue, out)
+    terms = _fused_terms(work) if is_fusable else None
+    if terms and is_addressable(out) and _takes_few_launches(out, a, b):
+        with contextlib.suppress(Refused):
+            launch_gemm(Gemm(out, a, b, *terms, activation or ""), rank)
+            if activation is None:
+                out.program.map(out, work.epilogue, out, compute=float32)
+            return
+
+    def multiply(bare: Matmul) -> None:
+        factors = (a, b) if _takes_few_launches(bare.out, a, b) else (a.copy(), b.copy())
+        launch_gemm(Gemm(bare.out, *factors), rank)
+
+    _through_float32(work, multiply)
 
 
-def _try_cublaslt(out: Value, a: Value, b: Value, bias: Value | None, activation: str) -> bool:
-    """cuBLASLt is column-major, so it computes the transpose: out.T = b.T @ a.T."""
-    program, runtime = out.program, runtime_of(out)
-    rows = Rows([out, a, b], inner=2)
-    epilogue = "_".join(filter(None, (activation, "BIAS" if bias else ""))) or "DEFAULT"
-    parts = []
-    for first in range(0, rows.count, _MAX_BATCH):
-        count = min(_MAX_BATCH, rows.count - first)
-        matrices = [rows(x).narrow(0, first, count) for x in (b, a, out)]
-        left, right, result = map(_matrix, matrices)
-        alignment = bias.alignment if bias else 0
-        product = Product(program.op, runtime.gpu, left, right, result, count, epilogue, alignment)
-        if not product.is_supported:
-            return False
-        parts.append((product, matrices))
-    for product, matrices in parts:
-        workspace = program.empty((product.workspace_bytes,), uint8)
-        run = functools.partial(_run_product, product)
-        passed = [*matrices, workspace, *([bias] if bias else [])]
-        program.launch(run, passed, "cuBLASLt", f"matmul, epilogue {epilogue}")
-    return True
+def _fused_terms(work: Matmul) -> tuple[Value | None, Value | None] | None:
+    """What cuBLASLt takes as its C matrix and as its bias, unless that would round or omit one."""
+    out, addend, bias = work.out, None, None
+    for term in filter(None, (work.bias, work.residual)):
+        if not bias and is_bias_vector(term, out) and leading(out):
+            bias = term
+        elif not addend and out.dtype in (term.dtype, float32):
+            addend = term
+        else:
+            return None
+    return addend, bias
 
 
-def _run_product(product: Product, queue: CudaQueue, *addresses: int) -> None:
-    product.run(int(queue.handle), *addresses)
+def _takes_few_launches(out: Value, a: Value, b: Value) -> bool:
+    return out.ndim <= 3 or are_few(launch_count(out, a, b), out.numel * a.shape[-1], _FEW_LAUNCHES)
 
 
-def _matrix(batch: Value) -> Matrix:
-    """The transpose of a row-major `[count, rows, columns]`."""
-    transposed = not _leading(batch)
-    stored = batch.swap(-1, -2) if transposed else batch
-    count, rows, columns = stored.shape
-    leading, stride = _leading(stored), stored.strides[0] if count > 1 else 0
-    # Every column of every matrix has to start as aligned as we say.
-    alignment = alignment_of((leading | stride) * batch.dtype.itemsize, batch.alignment)
-    return Matrix(batch.dtype, columns, rows, leading, stride, alignment, transposed)
-
-
-def _leading(x: Value) -> int:
-    """The distance between rows if cuBLASLt can address them, and otherwise 0."""
-    rows, columns = x.shape[-2:]
-    leading = x.strides[-2] if rows > 1 else columns
-    runs_forward = min(x.strides[:-2], default=0) >= 0
-    return leading if x.has_dense_rows and runs_forward and columns <= leading <= _MAX_SIZE else 0
-
-
-def _is_one_batch(*matrices: Value) -> bool:
-    sizes, _ = collapse(matrices[0].shape[:-2], [x.strides[:-2] for x in matrices])
-    return len(sizes) == 1
-
-
-def _is_bias_vector(bias: Value, out: Value) -> bool:
+def is_bias_vector(bias: Value, out: Value) -> bool:
     repeats = all(
         n == 1 or not stride for n, stride in zip(bias.shape[:-1], bias.strides, strict=False)
     )
@@ -130,14 +113,51 @@ def _repacked(x: Value, widen: bool = False) -> Value:
     return distinct.copy(dtype).broadcast(x.shape)
 
 
-def _after_bias(epilogue: Formula) -> Formula:
-    product, bias = operands(2)
-    return epilogue.evaluate(
-        lambda _: product + bias, lambda value: Formula("constant", literal=value), Formula
-    )
+def _through_float32(work: Matmul, multiply: Callable[[Matmul], None]) -> None:
+    """The bare product by `multiply`, and then one map that does the rest and rounds."""
+    program = work.out.program
+    product = program.empty(work.out.shape, float32)
+    multiply(Matmul(product, work.a, work.b, None, IDENTITY))
+    terms = [product, *filter(None, (work.bias, work.residual))]
+    first, *others = operands(len(terms))
+    program.map(work.out, work.epilogue.of([sum(others, first)]), *terms, compute=float32)
+
+
+def _as_contraction(work: Matmul, lower: Callable[[Contract], None], widen: bool = False) -> None:
+    out, a, b = work.out, work.a, work.b
+    if work.bias or work.residual or work.epilogue != IDENTITY:
+        _through_float32(work, lambda bare: _as_contraction(bare, lower, widen))
+        return
+    if b.dtype is not a.dtype or (widen and out.dtype is not a.dtype):
+        a, b = (x if x.dtype is float32 else _repacked(x, widen=True) for x in (a, b))
+    shape = (*out.shape, a.shape[-1])
+    a, b = a.unsqueeze(-2), b.swap(-1, -2).unsqueeze(-3)
+    lower(Contract(out, a.broadcast(shape), b.broadcast(shape)))
+
+
+def _lower_to_cutensor(work: Matmul) -> None:
+    """It has no float32 result for 16-bit factors, so those are widened where one is needed."""
+
+    def lower(contraction: Contract) -> None:
+        routes = contraction_routes(contraction)
+        if not routes:
+            raise Refused("it has no route for this product")
+        route(contraction, routes)
+
+    _as_contraction(work, lower, widen=True)
+
+
+def _lower_to_own_kernels(work: Matmul) -> None:
+    if min(work.out.shape[-2:]) >= TILE:
+        _as_contraction(work, lower_tiled)
+    else:
+        _lower_to_dot_products(work)
 
 
 def _lower_to_dot_products(work: Matmul) -> None:
+    if work.residual:
+        _through_float32(work, _lower_to_dot_products)
+        return
     out, a, weight, bias = work.out, work.a, work.b.swap(-1, -2), work.bias
     batch = Rows([out, a, weight, bias], inner=2)
     rows, columns = out.shape[-2:]
@@ -156,3 +176,10 @@ def _lower_to_dot_products(work: Matmul) -> None:
         length=pack_length(a, weight),
         unaligned=[batch(x) for x in (out, bias) if x],
     )
+
+
+_CUBLASLT, _TUNED_CUBLASLT = (
+    cublaslt_routes("cublaslt", _lower_to_cublaslt, autotune) for autotune in (False, True)
+)
+_OWN = Route("own kernels", "adapter", _lower_to_own_kernels)
+_CUTENSOR = Route("cutensor", "cutensor", _lower_to_cutensor)

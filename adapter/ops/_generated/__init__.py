@@ -199,6 +199,7 @@ FAMILY_OF = {
     "round_": "_rounding",
     "rsqrt": "_arithmetic",
     "rsqrt_": "_arithmetic",
+    "scaled_mm": "_scaled",
     "select": "_movement",
     "selu": "_activation",
     "selu_": "_activation",

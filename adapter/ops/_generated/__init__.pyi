@@ -164,6 +164,7 @@ from ._products import cross, dot, inner, kron, outer, pdist, tensordot
 from ._reduction import argmax
 from ._rotary import rotary_embedding
 from ._rounding import ceil, ceil_, floor, floor_, frac, frac_, round, round_, trunc, trunc_
+from ._scaled import scaled_mm
 from ._selection import (
     clamp,
     clamp_,
@@ -431,6 +432,7 @@ __all__ = [
     "round_",
     "rsqrt",
     "rsqrt_",
+    "scaled_mm",
     "select",
     "selu",
     "selu_",
