@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import functools
+import os
 import threading
+import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ._backends import threads
 from ._core import tracing
 from ._core.errors import named_errors
 from ._core.recorder import Recorder, signature_of
@@ -50,18 +54,30 @@ class _Leaf:
             ) from None
 
 
-def _take_apart(value: Any, tensors: list[Tensor]) -> Any:
-    """The structure of a value. Its tensors go to the list."""
+def _take_apart(value: Any, tensors: list[Tensor], objects: list[object] | None = None) -> Any:
+    """The structure of a value. Its tensors go to the list.
+
+    Given `objects`, what equals only itself goes there, and the structure does not keep it alive.
+    """
     kind = type(value)
     if kind in (tuple, list) or (isinstance(value, tuple) and hasattr(value, "_make")):
-        return _Branch(kind, (), tuple([_take_apart(member, tensors) for member in value]))
+        return _Branch(kind, (), tuple([_take_apart(x, tensors, objects) for x in value]))
     if kind is dict:
-        return _Branch(kind, tuple(value), _take_apart(tuple(value.values()), tensors).members)
+        members = _take_apart(tuple(value.values()), tensors, objects).members
+        return _Branch(kind, tuple(value), members)
     if kind is not Tensor and (kind is bytes or not is_array(value)):
-        return _Leaf(value)
+        if objects is None or not _is_known_by_identity(kind):
+            return _Leaf(value)
+        objects.append(value)
+        return weakref.ref(value)
     with named_errors("capture"):
         tensors.append(as_tensor(value, f"tensor {len(tensors)}"))
     return _TENSOR
+
+
+def _is_known_by_identity(kind: Any) -> bool:
+    is_plain = kind.__eq__ is object.__eq__ and kind.__hash__ is object.__hash__
+    return is_plain and bool(kind.__weakrefoffset__)
 
 
 def _put_together(structure: Any, tensors: Iterator[Tensor]) -> Any:
@@ -69,6 +85,8 @@ def _put_together(structure: Any, tensors: Iterator[Tensor]) -> Any:
         return next(tensors)
     if isinstance(structure, _Leaf):
         return structure.value
+    if isinstance(structure, weakref.ref):
+        return structure()
     kind, keys, parts = structure
     members = [_put_together(part, tensors) for part in parts]
     if kind is dict:
@@ -76,32 +94,52 @@ def _put_together(structure: Any, tensors: Iterator[Tensor]) -> Any:
     return getattr(kind, "_make", kind)(members)
 
 
+class _Candidates(list[tuple[Recording, Any]]):
+    """A signature's recordings. They go with any object in it, such as a method's `self`."""
+
+    def __init__(self, objects: Sequence[object]) -> None:
+        forget = functools.partial(_forget, weakref.ref(self))
+        self._watchers = [weakref.ref(value, forget) for value in objects]
+
+
+def _forget(reference: weakref.ref[_Candidates], _: object) -> None:
+    if candidates := reference():
+        candidates.clear()
+
+
 class Recordings:
     """A function's recordings, by signature. The one that was used longest ago goes first."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
-        self._known: dict[Hashable, list[tuple[Recording, Any]]] = {}
+        self.start_afresh()
+        _all_recordings.add(self)
+
+    def start_afresh(self) -> None:
+        self._known: dict[Hashable, _Candidates] = {}
         self._lock = threading.Lock()
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if scopes.recorder is not None:
             return self._function(*args, **kwargs)
         inputs: list[Tensor] = []
-        structure = _take_apart((args, kwargs), inputs)
+        objects: list[object] = []
+        structure = _take_apart((args, kwargs), inputs, objects)
         if any(x._layout.fake for x in inputs):
             return self._function(*args, **kwargs)
         if detours:
             tracing.schedule(inputs)
-        # The placement and the preferences change what the function launches.
+        # The placement and the settings change what the function launches.
         signature = (
             structure,
             scopes.device,
             current_preferences(),
+            threads.count,
             *[signature_of(x._layout) for x in inputs],
         )
         with self._lock:
-            candidates = self._known[signature] = self._known.pop(signature, [])
+            candidates = self._known.pop(signature, None) or _Candidates(objects)
+            self._known[signature] = candidates
             if len(self._known) > _MAX_RECORDINGS:
                 del self._known[next(iter(self._known))]
         for recording, returned in candidates:
@@ -133,3 +171,13 @@ class Recordings:
         del theirs
         recorder.check_nothing_escaped()
         return recording, returned, outputs
+
+
+def _in_child() -> None:
+    """A child has neither the workers that launches count on, nor the threads that hold locks."""
+    for recordings in _all_recordings:
+        recordings.start_afresh()
+
+
+_all_recordings: weakref.WeakSet[Recordings] = weakref.WeakSet()
+os.register_at_fork(after_in_child=_in_child)

@@ -8,7 +8,7 @@ from . import tracing
 from .locks import TRACE_LOCK
 from .program import read_number
 from .recipe import Recipe
-from .scopes import current_preferences, scopes
+from .scopes import current_preferences, open_recorders, scopes
 from .state import run_traced_readers
 
 
@@ -20,6 +20,9 @@ def detour(recipe: Recipe, *arguments: Any) -> Any:
     queue = program.backend.current_queue()
     if program.backend.is_fake:
         return recipe.run(queue, arguments)
+    for recorder in open_recorders.copy() if open_recorders else ():
+        if recorder is not scopes.recorder:
+            recorder.refuse_outsider(program.op, [arguments[i] for i in recipe.tensors])
     pending = [arguments[i] for i in recipe.tensors if arguments[i]._storage._is_pending]
     if not program.primitives:
         if not pending:

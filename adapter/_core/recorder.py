@@ -13,6 +13,7 @@ from .device import CPU
 from .explain import Step
 from .layout import Layout, intern_layout
 from .program import read_number
+from .scopes import open_recorders
 from .state import TensorState
 from .storage import Storage
 from .tensor import Tensor, make_tensor
@@ -54,26 +55,36 @@ class Recorder:
         self.launches: list[tuple[Callable[..., object], list[float | Place]]] = []
         self.steps: list[Step] = []
         self.saw_fake = False
-        self._is_open = True
         self._slots: weakref.WeakKeyDictionary[Storage, Slot] = weakref.WeakKeyDictionary()
         self._tensors: list[tuple[weakref.ref[TensorState], str]] = []
         # Storages of their own tell an argument from the same tensor reached another way.
         self.stand_ins = [self._stand_in(x, position) for position, x in enumerate(inputs)]
+        open_recorders.add(self)
 
     def _stand_in(self, tensor: Tensor, position: int) -> Tensor:
         storage = object.__new__(Storage)
         storage._stand_for(tensor._storage)
         self._slots[storage] = Slot(tensor._address, 0, input=position)
-        return make_tensor(signature_of(tensor._layout), tensor._address, storage)
+        stand_in = make_tensor(signature_of(tensor._layout), tensor._address, storage)
+        self.watch(stand_in, "capture")
+        return stand_in
 
     def if_open(self) -> Recorder | None:
-        return self if self._is_open else None
+        return self if self in open_recorders else None
 
     def close(self) -> None:
-        self._is_open = False
+        open_recorders.discard(self)
+
+    def refuse_outsider(self, op: str, tensors: Sequence[Tensor]) -> None:
+        """Another thread's op goes unrecorded, so it must not use what differs in each call."""
+        slots = [self._slots.get(x._storage) for x in tensors]
+        if any(slot and slot.kept is None for slot in slots):
+            raise RuntimeError(
+                f"{op}: cannot be captured, since it runs in another thread than the function"
+            )
 
     def watch(self, tensor: TensorState, op: str) -> None:
-        """Note a tensor that must not outlive the call, if its memory was made during it."""
+        """Note a tensor that must not outlive the call, if its memory differs in each call."""
         self._tensors.append((weakref.ref(tensor), op))
 
     def add_new(self, tensor: Tensor, op: str, backend: Backend) -> Slot:
@@ -131,21 +142,26 @@ class Recorder:
 
     def check_nothing_escaped(self) -> None:
         """A replay runs no Python, so it would leave a tensor that the function stored stale."""
-        if self._maker_of_escaped():
+        self.stand_ins = []
+        if self._find_escaped():
             gc.collect()
-            if op := self._maker_of_escaped():
+            if escaped := self._find_escaped():
+                op, what = escaped
                 raise RuntimeError(
-                    f"{op}: cannot be captured, since the function keeps its result, which a "
+                    f"{op}: cannot be captured, since the function keeps {what}, which a "
                     "replay would not update. Return it, in a tuple, list or dict if need be, or "
                     "copy_ it into a tensor that exists already"
                 )
 
-    def _maker_of_escaped(self) -> str | None:
+    def _find_escaped(self) -> tuple[str, str] | None:
+        """The op that made a tensor which is still alive, and what that tensor is."""
         for reference, op in self._tensors:
             if (tensor := reference()) is not None:
                 slot = self._slots.get(tensor._storage)
                 if slot.is_made if slot else tensor._storage._is_pending:
-                    return op
+                    return op, "its result"
+                if slot and slot.input is not None:
+                    return op, "one of its arguments"
         return None
 
 

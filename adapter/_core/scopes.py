@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 # Whatever, in any thread, keeps an op from simply running on the default stream: a scope, a traced
 # tensor, or queued work on host memory. A plan tests only whether this is empty.
 detours: set[object] = set()
+# The captures that are being recorded, in any thread.
+open_recorders: set[Recorder] = set()
 
 
 class _Scopes(threading.local):
@@ -48,14 +50,23 @@ def current_preferences() -> Preferences:
 def changed(**settings: Any) -> Iterator[None]:
     """A scope in which this thread has other settings."""
     before = {name: getattr(scopes, name) for name in settings}
-    token = object()
+    # A generator that is suspended in the scope may be finalized by another thread.
+    state, token = vars(scopes), object()
+    undone_later = state.setdefault("_undone_later", {})
     try:
+        undone_later[token] = before
         if any(value not in _USUAL for name, value in settings.items() if name != "device"):
             detours.add(token)
-        vars(scopes).update(settings)
+        state.update(settings)
         yield
     finally:
-        vars(scopes).update(before)
+        # Generators and coroutines may leave a scope while later ones are open. Their settings
+        # stand, and they take over what to restore.
+        tokens = list(undone_later)
+        for later in tokens[tokens.index(token) + 1 :]:
+            theirs = undone_later.get(later, {})
+            theirs |= {name: before.pop(name) for name in before.keys() & theirs.keys()}
+        state.update(undone_later.pop(token))
         detours.discard(token)
 
 

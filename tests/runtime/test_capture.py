@@ -2,6 +2,8 @@
 
 import collections
 import gc
+import types
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -12,7 +14,7 @@ import adapter as ad
 from adapter import ops
 from adapter._backends.cuda import graph
 from tests import simulator
-from tests.support import LAYOUTS, assert_close, put, randn
+from tests.support import LAYOUTS, assert_close, put, randn, run_python
 
 
 def counted(function):
@@ -166,6 +168,83 @@ def test_state_kept_in_python_is_refused(returned):
 
     with pytest.raises(RuntimeError, match="add: cannot be captured, since the function keeps"):
         ad.capture(function)(ad.ones(1))
+
+
+@pytest.mark.parametrize(
+    "keep",
+    [
+        lambda x, kept: kept.append(x),
+        lambda x, kept: kept.append(x[:1]),
+        lambda x, kept: types.SimpleNamespace(x=x),
+        lambda x, kept: (x + n for n in range(2)),
+    ],
+)
+def test_an_argument_kept_in_python_is_refused(keep):
+    kept = []
+    with pytest.raises(RuntimeError, match="the function keeps one of its arguments"):
+        ad.capture(lambda x: keep(x, kept))(ad.ones(2))
+
+
+@pytest.mark.parametrize("operand", [lambda x: x, lambda x: x + 1])
+def test_work_given_to_another_thread_is_refused(operand):
+    unrelated = ad.ones(1)
+    with ThreadPoolExecutor(1) as other:
+
+        def function(x):
+            assert other.submit(lambda: (unrelated + 1).item()).result() == 2
+            return other.submit(ops.mul, operand(x), 2).result()
+
+        with pytest.raises(RuntimeError, match="mul: cannot be captured, since it runs in another"):
+            ad.capture(function)(ad.ones(1))
+
+
+def test_a_method_is_recorded_for_each_object_and_goes_with_it():
+    class Model:
+        def __init__(self, scale):
+            self.weight = ad.full(2, scale)
+
+        @ad.capture
+        def forward(self, x):
+            return x * self.weight
+
+    models = [Model(2.0), Model(3.0)]
+    assert [model.forward(ad.ones(2))[0].item() for model in models * 2] == [2, 3, 2, 3]
+    weight = weakref.ref(models.pop().weight.storage())
+    assert weight() is None
+    assert Model(4.0).forward(ad.ones(2)).tolist() == [4, 4]
+
+
+def test_another_thread_count_is_another_recording():
+    (captured, calls), before = counted(lambda x: x + 1), ad.get_num_threads()
+    try:
+        for count in (2, 1, 1):
+            ad.set_num_threads(count)
+            assert captured(ad.ones(1)).item() == 2
+    finally:
+        ad.set_num_threads(before)
+    assert len(calls) == 2
+
+
+def test_a_child_can_call_what_another_thread_was_replaying_at_the_fork():
+    script = """
+import os, signal, threading
+import adapter as ad
+from adapter._core.queue import HOST
+
+double, x = ad.capture(lambda x: x * 2), ad.ones(1)
+double(x)
+inside, forked = threading.Event(), threading.Event()
+HOST.launch = lambda *_: (inside.set(), forked.wait())
+threading.Thread(target=double, args=[x]).start()
+inside.wait()
+del HOST.launch
+if not os.fork():
+    signal.alarm(20)
+    os._exit(int(double(x).item()))
+forked.set()
+print(os.waitstatus_to_exitcode(os.wait()[1]))
+"""
+    assert run_python("-c", script).stdout.strip() == "2"
 
 
 def test_bad_arguments():

@@ -3,6 +3,7 @@ shows there; on the CPU, a stream is held back by hand."""
 
 import contextlib
 import gc
+import itertools
 import os
 import random
 import signal
@@ -58,6 +59,25 @@ def test_placement_nests_is_per_thread_and_ends_with_an_error(device):
         assert str(ad.Tensor.from_data(np.ones(1)).device) == device
         raise ZeroDivisionError
     assert ad.ones(1).device.type == "cpu"
+
+
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
+@pytest.mark.parametrize("elsewhere", [False, True])
+def test_scopes_that_end_out_of_order_leave_nothing_behind(order, elsewhere):
+    def suspended(device):
+        with ad.placement(device), ad.tracing():
+            yield
+
+    generators = [suspended(f"cuda:{index}") for index in range(3)]
+    for generator in generators:
+        next(generator)
+    with ThreadPoolExecutor(1) as other:
+        for count, index in enumerate(order):
+            assert ad.FakeTensor(1).device.index == max(order[count:])
+            close = generators[index].close
+            other.submit(close).result() if elsewhere else close()
+        assert other.submit(ad.FakeTensor, 1).result().device.type == "cpu"
+    assert ad.FakeTensor(1).device.type == "cpu" and repr(ad.ones(1) + 1) == "Tensor([2.])"
 
 
 def test_ops_return_before_they_have_run(stream):
