@@ -102,9 +102,8 @@ class Node:
 def _run(group: fusion.Group) -> None:
     node = group.root
     recipe, arguments = group.call()
-    queue = recipe.program.backend.default_queue if node.queue.is_closed else node.queue
     with changed(recorder=node.recorder and node.recorder.if_open()):
-        returned = recipe.run(queue, arguments)
+        returned = _run_on(node.queue, recipe, arguments)
     results = returned if recipe.returns_tuple else (returned,)
     for value, tensor in zip(node.recipe.results, results, strict=True):
         reference = node.results.get(value.buffer)
@@ -112,6 +111,17 @@ def _run(group: fusion.Group) -> None:
             pending.become(tensor._storage)
     # Only now, so that an interrupted node runs again.
     node.results, node.arguments = {}, []
+
+
+def _run_on(queue: Queue, recipe: Recipe, arguments: Sequence[Any]) -> Any:
+    """Work whose stream has gone runs on the default one. Another thread may close it just now."""
+    if not queue.is_closed:
+        try:
+            return recipe.run(queue, arguments)
+        except RuntimeError:
+            if not queue.is_closed:
+                raise
+    return recipe.run(recipe.program.backend.default_queue, arguments)
 
 
 def defer(recipe: Recipe, queue: Queue, arguments: Sequence[Any]) -> Any:

@@ -10,6 +10,7 @@ import torch
 
 import adapter as ad
 from adapter import ops
+from adapter._core.recipe import Recipe
 from adapter._core.scopes import detours
 from tests.support import LAYOUTS, assert_close, assert_equal, get, put, randn
 
@@ -200,6 +201,21 @@ def test_numbers_are_arguments_of_the_fused_kernel():
 
     (_, kernels), (values, later) = run(2.0), run(3.5)
     assert values == [7, 7] and later == kernels
+
+
+def test_work_outlives_a_stream_that_is_released_as_it_starts(device, monkeypatch):
+    stream = ad.Stream.create(device)
+    with ad.placement(stream), ad.tracing():
+        y = ad.ones(2) + 1
+    run = Recipe.run
+
+    def release_first(*arguments):
+        monkeypatch.undo()
+        stream.release()
+        return run(*arguments)
+
+    monkeypatch.setattr(Recipe, "run", release_first)
+    assert y.tolist() == [2, 2] and "released" in repr(stream)
 
 
 def test_tracing_is_per_thread():
