@@ -1,25 +1,30 @@
-"""A stand-in GPU: a CUDA driver and a cuBLASLt that sit below the real Python bindings.
+"""A stand-in GPU: a CUDA driver, a cuBLASLt and a cuTENSOR that sit below the real Python bindings.
 
 Kernels run on the CPU from their own source, with every access checked. Queued work runs only when
 the host waits for it. A call that the vendor's library would reject returns its error status, and
 `last_refusal` says why. What would be undefined on a GPU is a *fault*: it stops later kernels, and
 every synchronising call fails until `take_fault` clears it.
 
-The C++ is in five directories: `core` (queues, captures, memory, devices), `driver` and `cublaslt`
-(the entry points), `kernel` (compiling and running one) and `shim` (what a kernel is compiled
-against).
+The C++ is in `core` (queues, captures, memory, devices), `driver`, `cublaslt` and `cutensor` (the
+entry points), `numeric` (the libraries' arithmetic and checked operands), `kernel` (compiling and
+running one) and `shim` (what a kernel is compiled against).
 """
 
 import contextlib
 import ctypes
+import ctypes.util
 import functools
+import importlib.util
 import os
 from collections.abc import Iterator
 
-from ._build import CACHE, DRIVER, LIBRARIES, build
+from ._build import CACHE, CUBLASLT, CUTENSOR, DRIVER, EMPTY_CUTENSOR, build
 
 __all__ = [
+    "cutensor_executions",
+    "cutensor_refuses",
     "environment",
+    "fastest",
     "graph_launches",
     "host_waits",
     "install",
@@ -37,7 +42,8 @@ __all__ = [
 ]
 
 _COUNTED = ("allocations", "bytes", "handles", "streams", "host_waits", "launches", "matmuls")
-_COUNTED += ("kernel_launches", "graph_launches")
+_COUNTED += ("kernel_launches", "graph_launches", "cutensor_executions")
+_ENGINES = ("adapter", "cublaslt", "cutensor")
 
 
 class _Counts(ctypes.Structure):
@@ -46,7 +52,7 @@ class _Counts(ctypes.Structure):
 
 @functools.cache
 def _driver() -> ctypes.CDLL:
-    for name in LIBRARIES:
+    for name in (DRIVER, CUBLASLT):
         ctypes.CDLL(str(build() / name), ctypes.RTLD_GLOBAL)
     # By bare name, as the bindings ask for it: whichever driver came first answers.
     driver = ctypes.CDLL(DRIVER)
@@ -69,25 +75,46 @@ def _kernel_cache() -> str:
     return os.environ.get("ADAPTER_CACHE_DIR", str(CACHE / "adapter"))
 
 
-def install() -> None:
-    """Builds the stand-ins if need be, and loads them. Call it before the bindings' first use."""
+def _cutensor_libraries(is_present: bool) -> list[str]:
+    """To be absent, a real cuTENSOR is hidden behind a library of its name with no functions."""
+    if is_present:
+        return [str(build() / CUTENSOR)]
+    is_installed = importlib.util.find_spec("cutensor") or ctypes.util.find_library("cutensor")
+    return [str(build() / EMPTY_CUTENSOR)] if is_installed else []
+
+
+def install(*, cutensor: bool = True) -> None:
+    """Builds the stand-ins if need be, and loads them. Call it before the bindings' first use.
+
+    A process that was started with `environment(cutensor=False)` stays without cuTENSOR.
+    """
     os.environ["ADAPTER_CACHE_DIR"] = _kernel_cache()
     _driver()
+    cutensor = cutensor and os.environ.get("SIMULATOR_CUTENSOR") != "0"
+    if not cutensor and hasattr(ctypes.CDLL(None), "cutensorCreate"):
+        raise RuntimeError("cuTENSOR is already loaded, so this process cannot be without it")
+    for path in _cutensor_libraries(cutensor):
+        ctypes.CDLL(path, ctypes.RTLD_GLOBAL)
 
 
-def environment(*, devices: int = 2, capability: tuple[int, int] = (9, 0)) -> dict[str, str]:
+def environment(
+    *, devices: int = 2, capability: tuple[int, int] = (9, 0), cutensor: bool = True
+) -> dict[str, str]:
     """The variables to add to a child process's environment to make it use the stand-ins."""
 
     def prepend(variable: str, *entries: str) -> str:
-        return ":".join(filter(None, [*entries, os.environ.get(variable)]))
+        inherited = os.environ.get(variable, "").split(":")
+        kept = [entry for entry in inherited if entry and "libcutensor" not in entry]
+        return ":".join([*entries, *kept])
 
     return {
         # Preloaded, since the bindings would find the real cuBLASLt's wheel before any search path.
-        "LD_PRELOAD": prepend("LD_PRELOAD", *LIBRARIES),
+        "LD_PRELOAD": prepend("LD_PRELOAD", DRIVER, CUBLASLT, *_cutensor_libraries(cutensor)),
         "LD_LIBRARY_PATH": prepend("LD_LIBRARY_PATH", str(build())),
         "ADAPTER_CACHE_DIR": _kernel_cache(),
         "SIMULATOR_DEVICES": str(devices),
         "SIMULATOR_CAPABILITY": str(10 * capability[0] + capability[1]),
+        "SIMULATOR_CUTENSOR": str(int(cutensor)),
     }
 
 
@@ -113,7 +140,10 @@ def live_bytes() -> int:
 
 
 def live_handles() -> int:
-    """How many events, graphs, executable graphs, pinned blocks and cuBLASLt objects exist."""
+    """How many events, graphs, executable graphs, pinned blocks and library objects exist.
+
+    cuTENSOR's library handles, which last as long as the process, are left out.
+    """
     return _counts().handles
 
 
@@ -138,6 +168,11 @@ def launches() -> int:
 def matmuls() -> int:
     """How many cuBLASLt products have been queued so far, by graphs too."""
     return _counts().matmuls
+
+
+def cutensor_executions() -> int:
+    """How many cuTENSOR operations have been queued so far, by graphs too."""
+    return _counts().cutensor_executions
 
 
 def kernel_launches() -> int:
@@ -168,3 +203,27 @@ def no_cublas_algorithms() -> Iterator[None]:
         yield
     finally:
         _driver().simulator_offer_cublas_algorithms(True)
+
+
+@contextlib.contextmanager
+def cutensor_refuses() -> Iterator[None]:
+    """Makes cuTENSOR answer NOT_SUPPORTED whenever it is asked for a plan."""
+    _driver().simulator_offer_cutensor_kernels(False)
+    try:
+        yield
+    finally:
+        _driver().simulator_offer_cutensor_kernels(True)
+
+
+@contextlib.contextmanager
+def fastest(library: str, rank: int | None = None) -> Iterator[None]:
+    """Makes timed events find one library quickest: "cublaslt", "cutensor" or "adapter" (kernels).
+
+    `rank` narrows that to a place in cuBLASLt's heuristic results or a cuTENSOR kernel rank. The
+    time between two events gains a minute unless that work ran, and no other library work did.
+    """
+    _driver().simulator_favour(_ENGINES.index(library), -1 if rank is None else rank)
+    try:
+        yield
+    finally:
+        _driver().simulator_favour(-1, -1)

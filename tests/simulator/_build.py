@@ -15,8 +15,16 @@ CACHE = SOURCE.parents[1] / ".cache" / "simulator"
 
 DRIVER = "libcuda.so.1"
 CUBLASLT = "libcublasLt.so.13"
-# In load order: the second finds the first's queues and memory among the global symbols.
-LIBRARIES = {DRIVER: ("core", "kernel", "driver"), CUBLASLT: ("cublaslt",)}
+# In folders of their own, where the loader finds them only if it is told to.
+CUTENSOR = "cutensor/libcutensor.so.2"
+EMPTY_CUTENSOR = "empty/libcutensor.so.2"
+# In load order: each finds what it needs of the earlier ones among the global symbols.
+_PARTS = {
+    DRIVER: ("core", "kernel", "driver"),
+    CUBLASLT: ("numeric", "cublaslt"),
+    CUTENSOR: ("cutensor",),
+    EMPTY_CUTENSOR: (),
+}
 
 _FLAGS = ["-std=c++20", "-O2", "-Wall", "-Wextra", "-pipe", "-shared", "-fPIC"]
 _FLAGS += ["-fno-semantic-interposition", "-fno-strict-aliasing", "-ffp-contract=off"]
@@ -51,7 +59,7 @@ def _source_hash() -> str:
 
 
 def _compile_libraries(directory: Path) -> None:
-    compilers = {name: _start_compiler(name, directory) for name in LIBRARIES}
+    compilers = {name: _start_compiler(name, directory) for name in _PARTS}
     logs = {name: compiler.communicate()[0] for name, compiler in compilers.items()}
     for name, compiler in compilers.items():
         if compiler.returncode != 0:
@@ -60,8 +68,12 @@ def _compile_libraries(directory: Path) -> None:
 
 def _start_compiler(name: str, directory: Path) -> subprocess.Popen[str]:
     # One translation unit a library: the standard headers take longer to parse than our code.
-    sources = [path for part in LIBRARIES[name] for path in sorted((SOURCE / part).glob("*.cpp"))]
-    command = ["g++", *_FLAGS, f"-I{SOURCE}", f"-Wl,-soname,{name}", "-o", str(directory / name)]
+    sources = [path for part in _PARTS[name] for path in sorted((SOURCE / part).glob("*.cpp"))]
+    target = directory / name
+    target.parent.mkdir(exist_ok=True)
+    command = ["g++", *_FLAGS, f"-I{SOURCE}", f"-Wl,-soname,{target.name}", "-o", str(target)]
+    if name == CUTENSOR:
+        command.append("-O1")  # Builds sooner, and its inner loops are in `numeric`.
     command += [f"-isystem{path}" for path in _vendor_headers()]
     command += [f"-include{path}" for path in sources]
     return subprocess.Popen(

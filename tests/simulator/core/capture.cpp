@@ -57,6 +57,12 @@ void check_context_wide_call(const Device& device) {
                 CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "a stream of the context is capturing");
 }
 
+void check_thread_not_capturing(const char* reason) {
+  refuse_if_any([](const Capture& each) { return each.thread == std::this_thread::get_id(); },
+                CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, reason);
+  check_unsafe_call();
+}
+
 void check_unsafe_call() {
   if (thread_capture_mode == CU_STREAM_CAPTURE_MODE_RELAXED) return;
   const auto forbids = [](const Capture& each) {

@@ -69,6 +69,7 @@ bool is_legacy_stream_blocked(const Device& device);
 // Each of these invalidates the captures that forbid the call, and then throws a Refusal.
 void check_legacy_stream_use(const Device& device);
 void check_context_wide_call(const Device& device);
+void check_thread_not_capturing(const char* reason);  // Even in relaxed mode.
 void check_unsafe_call();  // See cuThreadExchangeStreamCaptureMode.
 
 }  // namespace sim

@@ -70,7 +70,10 @@ struct Controls {
   uint64_t kernel_launches = 0;
   uint64_t graph_launches = 0;
   uint64_t live_cublas_objects = 0;
+  uint64_t cutensor_executions = 0;
+  uint64_t live_cutensor_objects = 0;
   bool has_cublas_algorithms = true;
+  bool has_cutensor_kernels = true;
 };
 
 extern Controls controls;

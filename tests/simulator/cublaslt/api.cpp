@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "core/device.h"
+#include "core/timing.h"
 #include "cublaslt/problem.h"
 
 using namespace sim;
@@ -302,6 +303,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t library, cublasLtMatmulDesc_t ope
     check_pointers(problem, operands, algorithm);
 
     const auto run = [problem, operands](const Work& work) {
+      note_run(Engine::kCublasLt);
       if (!first_fault) multiply(problem, operands, work);
     };
     stream.submit("cublasLtMatmul", run, [] { ++controls.matmuls; });

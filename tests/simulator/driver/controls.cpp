@@ -2,6 +2,7 @@
 #include "driver/controls.h"
 
 #include "core/device.h"
+#include "core/timing.h"
 
 using namespace sim;
 
@@ -27,7 +28,7 @@ const char* simulator_last_refusal() {
 
 struct Counts {
   uint64_t allocations, bytes, handles, streams, host_waits, launches, matmuls;
-  uint64_t kernel_launches, graph_launches;
+  uint64_t kernel_launches, graph_launches, cutensor_executions;
 };
 
 void simulator_count(Counts* counts) {
@@ -37,13 +38,14 @@ void simulator_count(Counts* counts) {
   *counts = {.allocations = live_allocation_count(),
              .bytes = bytes,
              .handles = live_event_count() + live_graph_count() + live_pinned_count() +
-                        controls.live_cublas_objects,
+                        controls.live_cublas_objects + controls.live_cutensor_objects,
              .streams = streams.size(),
              .host_waits = controls.host_waits,
              .launches = controls.launches,
              .matmuls = controls.matmuls,
              .kernel_launches = controls.kernel_launches,
-             .graph_launches = controls.graph_launches};
+             .graph_launches = controls.graph_launches,
+             .cutensor_executions = controls.cutensor_executions};
 }
 
 // Leaves each device `bytes` of free memory; a negative number lifts the limit.
@@ -57,6 +59,17 @@ void simulator_limit_memory(int64_t bytes) {
 void simulator_offer_cublas_algorithms(int offer) {
   const std::lock_guard guard(big_lock);
   controls.has_cublas_algorithms = offer;
+}
+
+void simulator_offer_cutensor_kernels(int offer) {
+  const std::lock_guard guard(big_lock);
+  controls.has_cutensor_kernels = offer;
+}
+
+// A negative engine makes the clock honest again.
+void simulator_favour(int engine, int rank) {
+  const std::lock_guard guard(big_lock);
+  favourite = engine < 0 ? std::nullopt : std::optional(Favourite{Engine(engine), rank});
 }
 
 }  // extern "C"

@@ -1,5 +1,6 @@
 // Modules, functions and launches.
 #include "core/device.h"
+#include "core/timing.h"
 #include "driver/call.h"
 #include "kernel/block.h"
 #include "kernel/cubin.h"
@@ -97,6 +98,7 @@ CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y, uns
     const Program& program = *function.program;
     Launch launch{program, grid, block, shared_bytes, copy_parameters(*program.entry, parameters)};
     auto run = [launch = std::move(launch)](const Work& work) {
+      note_run(Engine::kKernel);
       if (!first_fault) run_grid(launch, work);
     };
     stream.submit("kernel " + program.name, std::move(run), [] { ++controls.launches; });

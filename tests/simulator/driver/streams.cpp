@@ -1,16 +1,14 @@
 // Streams and events.
-#include <chrono>
 #include <memory>
 
 #include "core/device.h"
+#include "core/timing.h"
 #include "driver/call.h"
 #include "driver/controls.h"
 
 using namespace sim;
 
 namespace {
-
-using Instant = std::chrono::steady_clock::time_point;
 
 struct Event {
   Device* device;
@@ -42,7 +40,7 @@ void record_event(Event& event, Stream& stream) {
     return;
   }
   const auto reached = std::make_shared<Instant>();
-  stream.submit("an event", [reached](const Work&) { *reached = Instant::clock::now(); });
+  stream.submit("an event", [reached](const Work&) { *reached = instant_now(); });
   event.clock = stream.clock;
   event.reached = reached;
   event.polls = 0;
@@ -200,7 +198,7 @@ CUresult cuEventElapsedTime(float* milliseconds, CUevent start_handle, CUevent e
     require(start.reached && end.reached, CUDA_ERROR_INVALID_HANDLE, "an event was not recorded");
     require(start.device == end.device, CUDA_ERROR_INVALID_HANDLE, "the contexts differ");
     if (!start.clock.is_finished() || !end.clock.is_finished()) return CUDA_ERROR_NOT_READY;
-    *milliseconds = std::chrono::duration<float, std::milli>(*end.reached - *start.reached).count();
+    *milliseconds = milliseconds_between(*start.reached, *end.reached);
     return CUDA_SUCCESS;
   });
 }
