@@ -14,7 +14,7 @@ from ..._core.primitives import Contract
 from ..._core.value import Value
 from ..contractions import Mode, Modes, lower_by_parts, lower_without_scaling, modes_of
 from ..routing import Refused
-from .launch import launch
+from .launch import PACK_BYTES, launch, pack_length
 
 TILE = 64
 _THREADS = 256
@@ -54,24 +54,40 @@ def lower_small(work: Contract) -> None:
     fitting = _HELD_BYTES // (max_depth * parts * compute.itemsize)
     items = min(max(fitting, 1), _ITEMS) if shares_b else 1
 
-    def offsets(group: list[Mode], operand: str, room: int) -> Argument:
-        steps = [[i * getattr(mode, operand) * parts for i in range(mode.size)] for mode in group]
-        listed: list[Argument] = [sum(each) for each in itertools.product(*steps)]
-        return listed + [0] * (room - len(listed))
-
+    columns, terms = _offsets(modes.right, "out", parts), _offsets(modes.summed, "a", parts)
+    runs = _run_length(a, terms, parts), _run_length(out, columns, parts)
     launch(
         out.program,
         "contract.cu",
         "contract_small",
         [
-            *map(Constant, (items, max_depth, max_width, parts, compute)),
+            *map(Constant, (items, max_depth, max_width, parts, *runs, compute)),
             *(_extents(places[:-1]), length, depth, width, out, a, b),
-            *(offsets(modes.right, "out", max_width), offsets(modes.summed, "a", max_depth)),
-            *(offsets(modes.summed, "b", max_depth), offsets(modes.right, "b", max_width)),
+            _padded(columns, max_width),
+            _padded(terms, max_depth),
+            _padded(_offsets(modes.summed, "b", parts), max_depth),
+            _padded(_offsets(modes.right, "b", parts), max_width),
         ],
         blocks=ceil_div(count(places[:-1]) * ceil_div(length, items), _THREADS),
         threads=_THREADS,
     )
+
+
+def _offsets(modes: list[Mode], operand: str, parts: int) -> list[int]:
+    steps = [[i * getattr(mode, operand) * parts for i in range(mode.size)] for mode in modes]
+    return [sum(each) for each in itertools.product(*steps)]
+
+
+def _padded(offsets: list[int], length: int) -> Argument:
+    return [*offsets, *[0] * (length - len(offsets))]
+
+
+def _run_length(places: Value, offsets: list[int], parts: int) -> int:
+    """As many numbers as fill 16 bytes, if those of every place lie in such runs, and else 1."""
+    length = pack_length(places)
+    numbers = [offset + part for offset in offsets for part in range(parts)]
+    runs = [start + i for start in numbers[::length] if start % length == 0 for i in range(length)]
+    return length if numbers == runs and places.unsqueeze(-1).row_alignment >= PACK_BYTES else 1
 
 
 def tile_count(modes: Modes) -> int:

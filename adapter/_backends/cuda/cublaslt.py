@@ -39,7 +39,8 @@ _ARITHMETIC: dict[DType, tuple[int, DType, Any]] = {
 }
 _REDUCE_IN_COMPUTE_TYPE = 2  # The other split-K schemes would add in a 16-bit result's dtype.
 _OUTER_VECTOR_SCALES = 3
-_REFUSALS = (8, 15)  # ARCH_MISMATCH and NOT_SUPPORTED
+# From the heuristic, INVALID_VALUE, ARCH_MISMATCH and NOT_SUPPORTED all mean: go another way.
+_REFUSALS = (7, 8, 15)
 _MAX_WORKSPACE = 32 << 20
 # How many of the heuristic's algorithms autotuning tries.
 RANKS = 6

@@ -58,6 +58,18 @@ def _with_rank(lower: Callable[[Any, int], None], rank: int, work: Any) -> None:
     lower(work, rank)
 
 
+def succeeds(out: Value, lower: Callable[[], None]) -> bool:
+    """If `lower` is refused, what it has launched is taken back."""
+    launches = out.program.launches
+    before = len(launches)
+    try:
+        lower()
+    except Refused:
+        del launches[before:]
+        return False
+    return True
+
+
 def leading_of(rows: int, columns: int, row_stride: int, column_stride: int) -> int:
     """The distance between rows if cuBLASLt can address them, and otherwise 0."""
     distance = row_stride if rows > 1 else columns

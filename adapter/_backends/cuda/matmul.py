@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Callable
 
 from ..._core.arguments import Constant
-from ..._core.dtype import float32
+from ..._core.dtype import DType, float32
 from ..._core.formula import EPILOGUES, IDENTITY, Formula, operands
 from ..._core.layout import ceil_div
 from ..._core.primitives import Contract, Matmul
@@ -24,6 +23,7 @@ from .gemm import (
     launch_count,
     launch_gemm,
     leading,
+    succeeds,
 )
 from .launch import launch, pack_length
 
@@ -66,8 +66,13 @@ def _lower_to_cublaslt(work: Matmul, rank: int) -> None:
     is_fusable = activation is not None or may_follow_in_place(work.epilogue, out)
     terms = _fused_terms(work) if is_fusable else None
     if terms and is_addressable(out) and _takes_few_launches(out, a, b):
-        with contextlib.suppress(Refused):
-            launch_gemm(Gemm(out, a, b, *terms, activation or ""), rank)
+        addend, bias = terms
+
+        def fuse() -> None:
+            vector = bias and as_bias(bias, out.dtype)
+            launch_gemm(Gemm(out, a, b, addend, vector, activation or ""), rank)
+
+        if succeeds(out, fuse):
             if activation is None:
                 out.program.map(out, work.epilogue, out, compute=float32)
             return
@@ -83,9 +88,11 @@ def _fused_terms(work: Matmul) -> tuple[Value | None, Value | None] | None:
     """What cuBLASLt takes as its C matrix and as its bias, unless that would round or omit one."""
     out, addend, bias = work.out, None, None
     for term in filter(None, (work.bias, work.residual)):
-        if not bias and is_bias_vector(term, out) and leading(out):
+        if out.dtype not in (term.dtype, float32):
+            return None
+        if not bias and repeats_a_row(term) and leading(out):
             bias = term
-        elif not addend and out.dtype in (term.dtype, float32):
+        elif not addend:
             addend = term
         else:
             return None
@@ -96,11 +103,15 @@ def _takes_few_launches(out: Value, a: Value, b: Value) -> bool:
     return out.ndim <= 3 or are_few(launch_count(out, a, b), out.numel * a.shape[-1], _FEW_LAUNCHES)
 
 
-def is_bias_vector(bias: Value, out: Value) -> bool:
-    repeats = all(
-        n == 1 or not stride for n, stride in zip(bias.shape[:-1], bias.strides, strict=False)
-    )
-    return repeats and bias.has_dense_rows and bias.dtype is out.dtype
+def repeats_a_row(x: Value) -> bool:
+    return all(n == 1 or not stride for n, stride in zip(x.shape[:-1], x.strides, strict=False))
+
+
+def as_bias(x: Value, dtype: DType) -> Value:
+    """The row that x repeats, as a dense vector."""
+    if x.has_dense_rows and x.dtype is dtype:
+        return x
+    return x.restride(x.shape[-1:], x.strides[-1:]).copy(dtype)
 
 
 def _repacked(x: Value, widen: bool = False) -> Value:

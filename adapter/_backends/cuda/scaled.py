@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
+import functools
 
 from ..._core.dtype import float8_e5m2, float32, int8, int32, int64
 from ..._core.formula import IDENTITY
@@ -12,8 +12,17 @@ from ..._core.value import Number, Value
 from ..contractions import without_repeats
 from ..routing import Refused, Route, route
 from .cublaslt import version_number
-from .gemm import MAX_SIZE, Gemm, are_few, cublaslt_routes, launch_count, launch_gemm, leading
-from .matmul import FUSED, is_bias_vector, may_follow_in_place
+from .gemm import (
+    MAX_SIZE,
+    Gemm,
+    are_few,
+    cublaslt_routes,
+    launch_count,
+    launch_gemm,
+    leading,
+    succeeds,
+)
+from .matmul import FUSED, as_bias, may_follow_in_place, repeats_a_row
 from .runtime import runtime_of
 
 # The float8 kernels need rows of whole 16-byte units. The int8 ones need 4, and are faster with 16.
@@ -42,17 +51,14 @@ def _lower_to_cublaslt(work: ScaledMatmul, rank: int) -> None:
     b = _in_whole_units(work.b.swap(-1, -2), padded, depth, unit).swap(-1, -2)
 
     is_writable = padded == columns and _has_whole_rows(out, _UNIT) and _are_few(out, a, b)
-    if is_writable and not is_integer:
-        before = len(program.launches)
-        with contextlib.suppress(Refused):
-            _lower_fused(work._replace(a=a, b=b), rank)
-            return
-        del program.launches[before:]
+    fuse = functools.partial(_lower_fused, work._replace(a=a, b=b), rank)
+    if is_writable and not is_integer and succeeds(out, fuse):
+        return
     dtype = int32 if is_integer else float32
     in_place = is_writable and out.dtype is dtype
     product = out if in_place else program.empty((*out.shape[:-1], padded), dtype)
     if not _are_few(product, a, b):
-        raise Refused("the batch axes do not merge")
+        a, b = a.copy(), b.swap(-1, -2).copy().swap(-1, -2)
     fast = work.fast_accumulation and not is_integer
     launch_gemm(Gemm(product, a, b, fast_accumulation=fast), rank)
     result = out if in_place else product.narrow(out.ndim - 1, 0, columns)
@@ -81,8 +87,9 @@ def _lower_fused(work: ScaledMatmul, rank: int) -> None:
     if activation is None and not may_follow_in_place(work.epilogue, out):
         raise Refused("it lacks the activation")
     # Beside a float32 result, its bias would have to be bfloat16.
-    if bias and (out.dtype is float32 or not is_bias_vector(bias, out) or bias.alignment < _UNIT):
+    if bias and (out.dtype is float32 or bias.dtype is not out.dtype or not repeats_a_row(bias)):
         raise Refused("it does not take the bias")
+    bias = bias and as_bias(bias, out.dtype)
     scales = work.scale_a, work.scale_b
     arrays = [scale if isinstance(scale, Value) else None for scale in scales]
     if all(x is None or without_repeats(x).numel == 1 for x in arrays):

@@ -23,11 +23,30 @@ struct Offsets {
   int64 at[COUNT];
 };
 
+// N neighbouring numbers: one alone, or 16 aligned bytes.
+template <int N, class T, class Element>
+DEVICE void load_run(T* values, Element* source) {
+  if constexpr (N == 1) {
+    values[0] = convert<T>(*source);
+  } else {
+    const auto pack = Row<Element, Access::whole>{source, 1}.template load<N>(0, N);
+#pragma unroll
+    for (int i = 0; i < N; ++i) values[i] = pack.template get<T>(i);
+  }
+}
+
+template <int N, class T, class Element>
+DEVICE void store_run(Element* target, const T (&values)[N]) {
+  if constexpr (N == 1) *target = convert<Element>(values[0]);
+  else Row<Element, Access::whole>{target, 1}.store(0, N, values);
+}
+
 // A large tensor `a` times a small matrix `b`, which may differ from place to place. A thread holds
 // the up to DEPTH summed elements of ITEMS places along a row, and writes all their results, so
-// `a` is read once. With several ITEMS, b must not vary along the row. A complex number has 2 PARTS.
-template <int THREADS, int ITEMS, int DEPTH, int WIDTH, int PARTS, class T, int RANK, class Out,
-          class A, class B>
+// `a` is read once. With several ITEMS, b must not vary along the row. A complex element has two
+// PARTS. The numbers of one place are read in runs of READ and written in runs of WRITTEN.
+template <int THREADS, int ITEMS, int DEPTH, int WIDTH, int PARTS, int READ, int WRITTEN, class T,
+          int RANK, class Out, class A, class B>
 DEVICE void contract_small(Extents<RANK> rows, int64 length, int64 depth, int64 width, Out out, A a,
                            B b, Offsets<WIDTH> out_columns, Offsets<DEPTH> a_terms,
                            Offsets<DEPTH> b_terms, Offsets<WIDTH> b_columns) {
@@ -38,49 +57,44 @@ DEVICE void contract_small(Extents<RANK> rows, int64 length, int64 depth, int64 
   if (row >= rows.count()) return;
   const auto index = rows.unravel(row);
 
-  T held[ITEMS][DEPTH][PARTS] = {};
+  T held[ITEMS][DEPTH * PARTS] = {};
 #pragma unroll
   for (int item = 0; item < ITEMS; ++item) {
     if (lane + item * lanes >= length) continue;
-    const auto* place = a.row(index).address(lane + item * lanes);
+    auto* place = a.row(index).address(lane + item * lanes);
 #pragma unroll
-    for (int k = 0; k < DEPTH; ++k) {
-#pragma unroll
-      for (int part = 0; part < PARTS; ++part) {
-        if (k < depth) held[item][k][part] = convert<T>(place[a_terms.at[k] + part]);
-      }
+    for (int i = 0; i < DEPTH * PARTS; i += READ) {
+      if (i / PARTS >= depth) continue;
+      load_run<READ>(&held[item][i], place + a_terms.at[i / PARTS] + i % PARTS);
     }
   }
 
   const auto* matrix = b.row(index).address(lane);
 #pragma unroll
-  for (int column = 0; column < WIDTH; ++column) {
-    if (column >= width) continue;
-    T sums[ITEMS][PARTS] = {};
+  for (int first = 0; first < WIDTH * PARTS; first += WRITTEN) {
+    if (first / PARTS >= width) continue;
+    T sums[ITEMS][WRITTEN] = {};
 #pragma unroll
-    for (int k = 0; k < DEPTH; ++k) {
-      if (k >= depth) continue;
-      const auto* factor = matrix + b_columns.at[column] + b_terms.at[k];
-      const T real = convert<T>(factor[0]), imag = convert<T>(factor[PARTS - 1]);
+    for (int i = 0; i < WRITTEN; ++i) {
+      const int column = (first + i) / PARTS, part = (first + i) % PARTS;
 #pragma unroll
-      for (int item = 0; item < ITEMS; ++item) {
-        const auto& x = held[item][k];
-        if constexpr (PARTS == 2) {
-          sums[item][0] += x[0] * real - x[1] * imag;
-          sums[item][1] += x[0] * imag + x[1] * real;
-        } else {
-          sums[item][0] = accumulate<Element>(sums[item][0], x[0] * real);
+      for (int k = 0; k < DEPTH; ++k) {
+        if (k >= depth) continue;
+        const auto* factor = matrix + b_columns.at[column] + b_terms.at[k];
+        const T own = convert<T>(factor[part]), other = convert<T>(factor[PARTS - 1 - part]);
+#pragma unroll
+        for (int item = 0; item < ITEMS; ++item) {
+          T& sum = sums[item][i];
+          sum = accumulate<Element>(sum, held[item][k * PARTS] * own);
+          if constexpr (PARTS == 2) sum += held[item][2 * k + 1] * (part ? other : -other);
         }
       }
     }
 #pragma unroll
     for (int item = 0; item < ITEMS; ++item) {
       if (lane + item * lanes >= length) continue;
-      auto* place = out.row(index).address(lane + item * lanes) + out_columns.at[column];
-#pragma unroll
-      for (int part = 0; part < PARTS; ++part) {
-        place[part] = convert<typename Out::Element>(sums[item][part]);
-      }
+      auto* place = out.row(index).address(lane + item * lanes);
+      store_run(place + out_columns.at[first / PARTS] + first % PARTS, sums[item]);
     }
   }
 }
