@@ -65,6 +65,62 @@ class TensorMethods:
         """Return (y, s), where s = x + residual + residual2 + skip_bias, always a new tensor, and
         y = rms_norm(s, ...) + post_residual."""
 
+    def all(
+        self,
+        dims: int | Sequence[int] | None = (),
+        keepdim: bool = False,
+        *,
+        dim: int | Sequence[int] | None = None,
+        out: TensorLike | None = None,
+    ) -> Tensor:
+        """Whether no value over `dims` (or `dim`) is zero. The result is bool, or uint8 for uint8."""
+
+    def allclose(
+        self,
+        other: TensorLike | complex,
+        rtol: float = 1e-05,
+        atol: float = 1e-08,
+        equal_nan: bool = False,
+        *,
+        out: TensorLike | None = None,
+    ) -> Tensor:
+        """Whether `isclose` holds everywhere, as a bool tensor with no axes."""
+
+    def amax(
+        self,
+        dims: int | Sequence[int] | None = (),
+        keepdim: bool = False,
+        *,
+        dim: int | Sequence[int] | None = None,
+        out: TensorLike | None = None,
+    ) -> Tensor:
+        """The largest value over `dims` (or `dim`), or NaN if there is one."""
+
+    def amin(
+        self,
+        dims: int | Sequence[int] | None = (),
+        keepdim: bool = False,
+        *,
+        dim: int | Sequence[int] | None = None,
+        out: TensorLike | None = None,
+    ) -> Tensor:
+        """The smallest value over `dims` (or `dim`), or NaN if there is one."""
+
+    def aminmax(
+        self, dim: int | Sequence[int] | None = None, keepdim: bool = False
+    ) -> tuple[Tensor, Tensor]:
+        """`amin` and `amax` in one pass."""
+
+    def any(
+        self,
+        dims: int | Sequence[int] | None = (),
+        keepdim: bool = False,
+        *,
+        dim: int | Sequence[int] | None = None,
+        out: TensorLike | None = None,
+    ) -> Tensor:
+        """Whether some value over `dims` (or `dim`) is not zero. The result is as for `all`."""
+
     def argmax(
         self,
         dims: int | Sequence[int] | None = (),
@@ -75,6 +131,17 @@ class TensorMethods:
         out: TensorLike | None = None,
     ) -> Tensor:
         """The index of the largest value over `dims` (or `dim`); all axes if none are given."""
+
+    def argmin(
+        self,
+        dims: int | Sequence[int] | None = (),
+        keepdim: bool = False,
+        *,
+        index_dtype: DType = int64,
+        dim: int | Sequence[int] | None = None,
+        out: TensorLike | None = None,
+    ) -> Tensor:
+        """The index of the smallest value, by the rules of `argmax`."""
 
     def asin(self, *, out: TensorLike | None = None) -> Tensor:
         """The inverse sine."""
@@ -226,16 +293,58 @@ class TensorMethods:
     def cosh_(self) -> Tensor:
         """`cosh` in place: the result is written into x, which is returned."""
 
+    def count_nonzero(
+        self,
+        dims: int | Sequence[int] | None = (),
+        *,
+        dim: int | Sequence[int] | None = None,
+        out: TensorLike | None = None,
+    ) -> Tensor:
+        """How many values over `dims` (or `dim`) are not zero."""
+
     def cross(
         self, other: TensorLike, dim: int | None = None, *, out: TensorLike | None = None
     ) -> Tensor:
         """The cross product along the axis `dim`, by default x's first of size 3. The rest broadcast."""
+
+    def cummax(self, dim: int) -> tuple[Tensor, Tensor]:
+        """The running maximum along `dim`, and its indices. The last of equal values wins, as does NaN."""
+
+    def cummin(self, dim: int) -> tuple[Tensor, Tensor]:
+        """The running minimum along `dim`, and its indices, by the rules of `cummax`."""
+
+    def cumprod(
+        self, dim: int, *, dtype: DType | None = None, out: TensorLike | None = None
+    ) -> Tensor:
+        """The running product along `dim`, with the dtypes of `sum`. Floats accumulate in float64."""
+
+    def cumprod_(self, dim: int, *, dtype: DType | None = None) -> Tensor:
+        """`cumprod` in place: the result is written into x, which is returned."""
+
+    def cumsum(
+        self, dim: int, *, dtype: DType | None = None, out: TensorLike | None = None
+    ) -> Tensor:
+        """The running sum along `dim`, with the dtypes of `sum`. Floats accumulate in float64."""
+
+    def cumsum_(self, dim: int, *, dtype: DType | None = None) -> Tensor:
+        """`cumsum` in place: the result is written into x, which is returned."""
 
     def deg2rad(self, *, out: TensorLike | None = None) -> Tensor:
         """Degrees as radians."""
 
     def deg2rad_(self) -> Tensor:
         """`deg2rad` in place: the result is written into x, which is returned."""
+
+    def diff(
+        self,
+        n: int = 1,
+        dim: int = -1,
+        prepend: TensorLike | None = None,
+        append: TensorLike | None = None,
+        *,
+        out: TensorLike | None = None,
+    ) -> Tensor:
+        """Each element less the one before it along `dim`, `n` times over; for bools, their xor."""
 
     def div(
         self,
@@ -540,6 +649,16 @@ class TensorMethods:
     def logit_(self, eps: float | None = None) -> Tensor:
         """`logit` in place: the result is written into x, which is returned."""
 
+    def logsumexp(
+        self,
+        dims: int | Sequence[int] | None = (),
+        keepdim: bool = False,
+        *,
+        dim: int | Sequence[int] | None = None,
+        out: TensorLike | None = None,
+    ) -> Tensor:
+        """log(Σ exp(x)) over `dims` (or `dim`), without overflow. Integers give float32."""
+
     def lt(self, other: TensorLike | complex, *, out: TensorLike | None = None) -> Tensor:
         """x < other, as bools."""
 
@@ -561,11 +680,28 @@ class TensorMethods:
     ) -> Tensor:
         """activation(x @ other + bias + residual), with NumPy's rules for vectors and for batch axes."""
 
+    def max(self, dim: int, keepdim: bool = False) -> tuple[Tensor, Tensor]:
+        """The largest values along `dim`, and their indices as `argmax` gives them."""
+
     def maximum(self, other: TensorLike | complex, *, out: TensorLike | None = None) -> Tensor:
         """The larger of x and `other`, or NaN if either is."""
 
     def maximum_(self, other: TensorLike | complex) -> Tensor:
         """`maximum` in place: the result is written into x, which is returned."""
+
+    def mean(
+        self,
+        dims: int | Sequence[int] | None = (),
+        keepdim: bool = False,
+        *,
+        dtype: DType | None = None,
+        dim: int | Sequence[int] | None = None,
+        out: TensorLike | None = None,
+    ) -> Tensor:
+        """The mean over `dims` (or `dim`), or NaN if they are empty. Integers need a floating `dtype`."""
+
+    def min(self, dim: int, keepdim: bool = False) -> tuple[Tensor, Tensor]:
+        """The smallest values along `dim`, and their indices as `argmin` gives them."""
 
     def minimum(self, other: TensorLike | complex, *, out: TensorLike | None = None) -> Tensor:
         """The smaller of x and `other`, or NaN if either is."""
@@ -634,6 +770,26 @@ class TensorMethods:
     ) -> Tensor:
         """`nan_to_num` in place: the result is written into x, which is returned."""
 
+    def nanmean(
+        self,
+        dims: int | Sequence[int] | None = (),
+        keepdim: bool = False,
+        *,
+        dim: int | Sequence[int] | None = None,
+        out: TensorLike | None = None,
+    ) -> Tensor:
+        """The mean of the values that are not NaN, or NaN if there are none."""
+
+    def nansum(
+        self,
+        dims: int | Sequence[int] | None = (),
+        keepdim: bool = False,
+        *,
+        dim: int | Sequence[int] | None = None,
+        out: TensorLike | None = None,
+    ) -> Tensor:
+        """`sum`, with NaN counted as 0."""
+
     def narrow(self, dim: int, start: int, length: int) -> Tensor:
         """The view of `length` entries from `start` along an axis. All of them must exist."""
 
@@ -648,6 +804,17 @@ class TensorMethods:
 
     def neg_(self) -> Tensor:
         """`neg` in place: the result is written into x, which is returned."""
+
+    def norm(
+        self,
+        p: float = 2.0,
+        dims: int | Sequence[int] | None = (),
+        keepdim: bool = False,
+        *,
+        dim: int | Sequence[int] | None = None,
+        out: TensorLike | None = None,
+    ) -> Tensor:
+        """The vector norm (Σ|x|^p)^(1/p) over `dims` (or `dim`)."""
 
     def outer(self, other: TensorLike, *, out: TensorLike | None = None) -> Tensor:
         """The matrix of x[i] * other[j], for two vectors."""
@@ -671,6 +838,17 @@ class TensorMethods:
 
     def prelu_(self, weight: TensorLike | float | None = None) -> Tensor:
         """`prelu` in place: the result is written into x, which is returned."""
+
+    def prod(
+        self,
+        dims: int | Sequence[int] | None = (),
+        keepdim: bool = False,
+        *,
+        dtype: DType | None = None,
+        dim: int | Sequence[int] | None = None,
+        out: TensorLike | None = None,
+    ) -> Tensor:
+        """The product over `dims` (or `dim`), with the dtypes of `sum`."""
 
     def quick_gelu(self, *, out: TensorLike | None = None) -> Tensor:
         """x * sigmoid(1.702 x)."""
@@ -897,6 +1075,17 @@ class TensorMethods:
     def squeeze(self, dim: int | Sequence[int] | None = ()) -> Tensor:
         """A view without the axes of length 1 among `dim`, or without all of them by default."""
 
+    def std(
+        self,
+        dims: int | Sequence[int] | None = (),
+        correction: float = 1,
+        keepdim: bool = False,
+        *,
+        dim: int | Sequence[int] | None = None,
+        out: TensorLike | None = None,
+    ) -> Tensor:
+        """The square root of `var`."""
+
     def sub(
         self,
         other: TensorLike | complex,
@@ -915,6 +1104,17 @@ class TensorMethods:
         activation: str | None = "identity",
     ) -> Tensor:
         """`sub` in place: the result is written into x, which is returned."""
+
+    def sum(
+        self,
+        dims: int | Sequence[int] | None = (),
+        keepdim: bool = False,
+        *,
+        dtype: DType | None = None,
+        dim: int | Sequence[int] | None = None,
+        out: TensorLike | None = None,
+    ) -> Tensor:
+        """The sum over `dims` (or `dim`); all axes if none are given."""
 
     def swiglu(
         self,
@@ -955,6 +1155,9 @@ class TensorMethods:
     def threshold_(self, threshold: float, value: float) -> Tensor:
         """`threshold` in place: the result is written into x, which is returned."""
 
+    def trace(self, *, out: TensorLike | None = None) -> Tensor:
+        """The sum of a matrix's diagonal."""
+
     def transpose(self, dim0: int = 1, dim1: int = 0) -> Tensor:
         """A view with two axes swapped."""
 
@@ -966,6 +1169,17 @@ class TensorMethods:
 
     def unsqueeze(self, dim: int) -> Tensor:
         """A view with a new axis of length 1 at `dim`."""
+
+    def var(
+        self,
+        dims: int | Sequence[int] | None = (),
+        correction: float = 1,
+        keepdim: bool = False,
+        *,
+        dim: int | Sequence[int] | None = None,
+        out: TensorLike | None = None,
+    ) -> Tensor:
+        """The sum of |x - mean|² over `dims` (or `dim`), divided by max(count - correction, 0)."""
 
     def view(self, *shape: int | Sequence[int]) -> Tensor:
         """Another name for `reshape`. Unlike PyTorch's, it copies if it must."""

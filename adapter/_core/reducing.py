@@ -30,10 +30,3 @@ class Reduce(NamedTuple):
     inputs: tuple[Value | Number | float, ...]
     compute: DType
     finish: Formula = IDENTITY
-
-
-class ArgMax(NamedTuple):
-    """The position of each row's first maximum or first NaN. `out` has rows of length 1."""
-
-    out: Value
-    x: Value

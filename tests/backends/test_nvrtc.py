@@ -45,6 +45,10 @@ def hand_written():
         x.softmax(), x.add_rms_norm(x, weight=x[0])
     x = empty(2, 40000, dtype=ad.float32)
     x.argmax(-1), x.add_rms_norm(x, x, x, [], x[0], empty(40000), x[0], activation="gelu")
+    for x in (empty(4096, 4096), empty(4096, 4096, dtype=ad.int8)):
+        x.max(0), x.cummax(0)
+    x = empty(64, 4096, dtype=ad.float32)
+    x.sum(0), x.var(1), x.reshape(-1, 2).sum(1), x.cumsum(1)
     heads = empty(2, 8, 300, 128)
     heads.rotary_embedding(ids, table, table), heads[..., ::2].rotary_embedding(mode="interleaved")
     ops.embedding(ids, table), table.index_copy_(0, ids, empty(300, 64, dtype=ad.float32))

@@ -1,50 +1,177 @@
-"""Lowerings for the primitives that combine elements along axes."""
+"""Lowerings for the primitives that combine elements along axes. See `reduce.cu` and `scan.cu`."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..._core.arguments import Argument, Constant, Extents
-from ..._core.dtype import compute_type, int64
-from ..._core.layout import ceil_div, round_up
-from ..._core.reducing import ArgMax
-from ..rows import Rows
-from .launch import launch, pack_length
+from ..._core.arguments import Access, Argument, Constant
+from ..._core.folding import Folding, Scan
+from ..._core.formula import IDENTITY
+from ..._core.layout import ceil_div, next_power_of_two, round_up
+from ..._core.reducing import Combine, Reduce
+from ..._core.value import Value
+from ..folding import Axes, Axis, Results, ScanWalk, Walk, as_folding, padded
+from ..routing import Route, route
+from .cutensor.routes import reduction_routes
+from .launch import PACK_BYTES, access, launch
 from .runtime import runtime_of
-from .teams import teams_for
 
-_MIN_PART_WIDTH = 16384
+_THREADS = 256
+_THREADS_PER_MULTIPROCESSOR = 2048
+# Packs that a thread loads before it uses any, and the fewest that are worth a part of their own.
+_UNROLL = 4
+_MIN_PART_STEPS = 8
+# Each thread's running float sums are rounded once for every _UNROLL of these.
+_MAX_FLOAT_STEPS = 256
+_SECTOR_BYTES = 32
 
 
-def lower_argmax(work: ArgMax) -> None:
-    rows = Rows([work.x, work.out])
-    program, x, out, sizes = work.out.program, rows(work.x), rows(work.out), rows.extents.sizes
-    length, compute = pack_length(x), Constant(compute_type(x.dtype))
-    # A few long rows are cut into parts, so that every multiprocessor has work.
-    wanted = 4 * runtime_of(x).gpu.multiprocessors // rows.count
-    parts = max(min(wanted, rows.width // _MIN_PART_WIDTH), 1)
-    part_width = round_up(ceil_div(rows.width, parts), length)
-    parts = ceil_div(rows.width, part_width)
-    found = out if parts == 1 else program.empty((*sizes, parts), int64)
-    per_part, repeated = found.unsqueeze(-1), x.unsqueeze(-2).broadcast((*sizes, parts, rows.width))
-    teams = teams_for(rows.count * parts, part_width // length, max_chunks=4)
+def lower_reduce(work: Reduce) -> None:
+    ours = Route("reduce", "adapter", lambda work: lower_folding(as_folding(work)))
+    theirs = reduction_routes(work)
+    is_theirs = theirs and work.combine is Combine.SUM and _is_scattered(Axes(as_folding(work)))
+    route(work, [*theirs, ours] if is_theirs else [ours, *theirs])
+
+
+def _is_scattered(axes: Axes) -> bool:
+    """Whether there are several reduced axes, and our rows would use only part of each sector."""
+    walk = axes.walk(_waste)
+    x = walk.arrays[axes.largest]
+    lies_end_to_end = x.shape[-1] in map(abs, x.strides[-2:-1] + x.strides[-3:-2])
+    is_short = x.shape[-1] * x.dtype.itemsize < _SECTOR_BYTES and not lies_end_to_end
+    return len(axes.reduced) > 1 and (is_short or abs(x.strides[-1]) > 1)
+
+
+def lower_folding(work: Folding) -> None:
+    axes = Axes(work)
+    if axes.emit_bundled():
+        return
+    walk = axes.walk(_waste)
+    across, length = not walk.row.is_reduced, _pack_length(walk.arrays)
+    packs, rows = ceil_div(walk.width, length), walk.reduced_rows
+    wide, deep = _team_across(walk, packs) if across else _team_along(walk, packs)
+    tiles = ceil_div(packs, wide)
+    teams = walk.kept_rows * (tiles if across else 1)
+    steps = ceil_div(rows, deep) * (1 if across else tiles)
+    # Two rounds of resident threads even out the multiprocessors' loads.
+    wanted = 2 * _resident_threads(work.out) // (teams * wide * deep)
+    part_steps = max(round_up(ceil_div(steps, max(wanted, 1)), _UNROLL), _MIN_PART_STEPS)
+    if work.fold.adds and work.compute.is_floating_point:
+        part_steps = min(part_steps, _MAX_FLOAT_STEPS)
+    parts = ceil_div(steps, part_steps)
+    unroll = _unroll(walk.arrays, length) if walk.group == 1 else 1
+    terms = (*work.terms, IDENTITY, IDENTITY)[:2]
+
+    def launch_parts(results: Results) -> None:
+        options = (length, unroll, across, walk.group, int(work.fold), len(work.terms))
+        arguments: list[Argument] = [*map(Constant, options), Constant(work.compute)]
+        arguments += map(Constant, (*terms, results.finish or IDENTITY))
+        arguments += [walk.kept, walk.reduced, walk.width]
+        arguments += [[_bits(wide), _bits(deep), tiles, parts, min(part_steps, steps)]]
+        arguments += [results.full_count, *padded(results.outs), walk.positions, *walk.inputs]
+        launch(
+            work.out.program,
+            "reduce.cu",
+            "reduce",
+            arguments,
+            blocks=ceil_div(parts * teams * wide * deep, _THREADS),
+            threads=_THREADS,
+            length=length * walk.group,
+            unaligned=() if across else results.outs,
+        )
+
+    walk.run(parts, launch_parts)
+
+
+def _waste(axes: Axes, row: Axis) -> float:
+    """Roughly how much more than it needs a warp fetches, if its threads lie along this axis."""
+    waste = 1 / row.size
+    for footprint, stride in zip(axes.footprints, row.strides, strict=False):
+        waste += footprint / max(axes.footprints) * (min(abs(stride), 64) if stride else 1.25)
+    return waste
+
+
+def _team_along(walk: Walk, packs: int) -> tuple[int, int]:
+    """How many threads wide and deep a team is. Each should have _UNROLL packs to load."""
+    rows = walk.reduced_rows
+    size = min(next_power_of_two(ceil_div(packs * rows, _UNROLL)), _THREADS)
+    if walk.kept_rows * 32 >= 2 * _resident_threads(walk.work.out) and packs * rows <= 2048:
+        size = min(size, 32)  # There are plenty of outputs, and a warp needs no barrier.
+    # A square tile serves both an input that lies along the row and one that lies across it.
+    wide = min(next_power_of_two(packs), 8 if walk.has_crossed_input else size, size)
+    deep = min(size // wide, next_power_of_two(rows))
+    return min(size // deep, next_power_of_two(packs)), deep
+
+
+def _team_across(walk: Walk, packs: int) -> tuple[int, int]:
+    wide, rows = min(next_power_of_two(packs), 32), walk.reduced_rows
+    if rows <= 64 and walk.kept_rows * packs >= _resident_threads(walk.work.out):
+        return wide, 1
+    return wide, min(_THREADS // wide, next_power_of_two(ceil_div(rows, _UNROLL)))
+
+
+def lower_scan(work: Scan) -> None:
+    walk = ScanWalk(work, narrowest=_SECTOR_BYTES // min(work.inputs[-1].dtype.itemsize, 8))
+    length, resident = _pack_length(walk.inputs), _resident_threads(work.out)
+    options: tuple[int, ...]
+    if walk.across:
+        threads, step = walk.kept_rows * ceil_div(walk.width, length), _UNROLL
+        options, last = (length, _unroll(walk.inputs, length)), walk.width
+    else:
+        team = min(next_power_of_two(ceil_div(walk.length, length)), _THREADS)
+        threads, step = walk.kept_rows * team, team * length
+        options, last = (length,), _bits(team)
+    # Parts cost a second reading of the input, so they are for work that leaves the GPU idle.
+    wanted = 2 * resident // threads if 4 * threads <= resident else 1
+    part_length = round_up(ceil_div(walk.length, wanted), step)
+    if wanted > 1:
+        part_length = min(max(part_length, _MIN_PART_STEPS * step), round_up(walk.length, step))
+    parts, carries = ceil_div(walk.length, part_length), walk.carries(part_length)
     launch(
-        program,
-        "argmax.cu",
-        "argmax",
+        work.out.program,
+        "scan.cu",
+        "scan_across" if walk.across else "scan_along",
         [
-            *(Constant(length), Constant(teams.size), compute),
-            *(Extents((*sizes, parts)), rows.width, part_width, per_part, repeated),
+            *map(Constant, (*options, int(work.fold), work.compute)),
+            *(walk.kept, walk.length, parts, part_length, last, *padded(walk.outs)),
+            *(padded(carries) if carries else (None, None)),
+            *walk.inputs,
         ],
-        blocks=teams.blocks,
-        threads=teams.threads,
+        blocks=ceil_div(threads * parts, _THREADS),
+        threads=_THREADS,
         length=length,
-        unaligned=[per_part],
+        unaligned=carries,
     )
-    if parts > 1:
-        arguments: list[Argument] = [compute, rows.extents, parts, out, x, found]
-        launch(program, "argmax.cu", "argmax_join", arguments, blocks=rows.count, threads=128)
 
 
-LOWERINGS: dict[type, Callable[[Any], None]] = {ArgMax: lower_argmax}
+def _pack_length(arrays: Sequence[Value]) -> int:
+    """Enough elements for every array that can move packs to move 16 bytes or more."""
+    aligned = [x for x in arrays if access(x, 1) is not Access.DENSE]
+    return PACK_BYTES // min([x.dtype.itemsize for x in aligned], default=4)
+
+
+def _unroll(arrays: Sequence[Value], length: int) -> int:
+    """Fewer packs at once, where they would take too many registers."""
+    registers = 0
+    for x in arrays:
+        if access(x, length) is not Access.DENSE:
+            registers += length * x.dtype.itemsize // 4
+        else:
+            registers += (length if x.strides[-1] else 1) * ceil_div(x.dtype.itemsize, 4)
+    return _UNROLL if registers <= 10 and length <= 8 else _UNROLL // 2
+
+
+def _resident_threads(x: Value) -> int:
+    return runtime_of(x).gpu.multiprocessors * _THREADS_PER_MULTIPROCESSOR
+
+
+def _bits(power_of_two: int) -> int:
+    return power_of_two.bit_length() - 1
+
+
+LOWERINGS: dict[type, Callable[[Any], None]] = {
+    Reduce: lower_reduce,
+    Folding: lower_folding,
+    Scan: lower_scan,
+}

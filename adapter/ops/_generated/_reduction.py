@@ -16,6 +16,183 @@ from .._dispatch import Op
 _MISS = (KeyError, AttributeError, TypeError)
 
 
+_all_op = Op("all", "_reduction.all")
+
+
+def all(
+    x: TensorLike,
+    dims: int | Sequence[int] | None = (),
+    keepdim: bool = False,
+    *,
+    dim: int | Sequence[int] | None = None,
+    out: TensorLike | None = None,
+) -> Tensor:
+    """Whether no value over `dims` (or `dim`) is zero. The result is bool, or uint8 for uint8.
+
+    >>> ad.tensor([[1, 0], [2, 3]]).all(1).tolist()
+    [False, True]
+    """
+    try:
+        plan = _all_op.plans[
+            x._layout,
+            tuple(dims) if type(dims) is list else dims,
+            keepdim,
+            tuple(dim) if type(dim) is list else dim,
+            None if out is None else out._layout,
+        ]
+    except _MISS:
+        pass
+    else:
+        return plan(x, out)
+    return _all_op.call(x, dims, keepdim, dim, out)
+
+
+_allclose_op = Op("allclose", "_reduction.allclose")
+
+
+def allclose(
+    x: TensorLike,
+    other: TensorLike | complex,
+    rtol: float = 1e-05,
+    atol: float = 1e-08,
+    equal_nan: bool = False,
+    *,
+    out: TensorLike | None = None,
+) -> Tensor:
+    """Whether `isclose` holds everywhere, as a bool tensor with no axes.
+
+    >>> ad.tensor([1.0, 2.0]).allclose(ad.tensor([1.0, 2.000001])).item()
+    True
+    """
+    try:
+        plan = _allclose_op.plans[
+            x._layout,
+            other._layout if type(other) is Tensor else type(other),
+            type(rtol),
+            type(atol),
+            equal_nan,
+            None if out is None else out._layout,
+        ]
+    except _MISS:
+        pass
+    else:
+        return plan(x, other, rtol, atol, out)
+    return _allclose_op.call(x, other, rtol, atol, equal_nan, out)
+
+
+_amax_op = Op("amax", "_reduction.amax")
+
+
+def amax(
+    x: TensorLike,
+    dims: int | Sequence[int] | None = (),
+    keepdim: bool = False,
+    *,
+    dim: int | Sequence[int] | None = None,
+    out: TensorLike | None = None,
+) -> Tensor:
+    """The largest value over `dims` (or `dim`), or NaN if there is one.
+
+    >>> ad.tensor([[1, 9], [7, 0]]).amax(1).tolist()
+    [9, 7]
+    """
+    try:
+        plan = _amax_op.plans[
+            x._layout,
+            tuple(dims) if type(dims) is list else dims,
+            keepdim,
+            tuple(dim) if type(dim) is list else dim,
+            None if out is None else out._layout,
+        ]
+    except _MISS:
+        pass
+    else:
+        return plan(x, out)
+    return _amax_op.call(x, dims, keepdim, dim, out)
+
+
+_amin_op = Op("amin", "_reduction.amin")
+
+
+def amin(
+    x: TensorLike,
+    dims: int | Sequence[int] | None = (),
+    keepdim: bool = False,
+    *,
+    dim: int | Sequence[int] | None = None,
+    out: TensorLike | None = None,
+) -> Tensor:
+    """The smallest value over `dims` (or `dim`), or NaN if there is one.
+
+    >>> ad.tensor([[1, 9], [7, 0]]).amin().item()
+    0
+    """
+    try:
+        plan = _amin_op.plans[
+            x._layout,
+            tuple(dims) if type(dims) is list else dims,
+            keepdim,
+            tuple(dim) if type(dim) is list else dim,
+            None if out is None else out._layout,
+        ]
+    except _MISS:
+        pass
+    else:
+        return plan(x, out)
+    return _amin_op.call(x, dims, keepdim, dim, out)
+
+
+_aminmax_op = Op("aminmax", "_reduction.aminmax")
+
+
+def aminmax(
+    x: TensorLike, dim: int | Sequence[int] | None = None, keepdim: bool = False
+) -> tuple[Tensor, Tensor]:
+    """`amin` and `amax` in one pass.
+
+    >>> [extreme.item() for extreme in ad.tensor([3, 1, 2]).aminmax()]
+    [1, 3]
+    """
+    try:
+        plan = _aminmax_op.plans[x._layout, tuple(dim) if type(dim) is list else dim, keepdim]
+    except _MISS:
+        pass
+    else:
+        return plan(x)
+    return _aminmax_op.call(x, dim, keepdim)
+
+
+_any_op = Op("any", "_reduction.any")
+
+
+def any(
+    x: TensorLike,
+    dims: int | Sequence[int] | None = (),
+    keepdim: bool = False,
+    *,
+    dim: int | Sequence[int] | None = None,
+    out: TensorLike | None = None,
+) -> Tensor:
+    """Whether some value over `dims` (or `dim`) is not zero. The result is as for `all`.
+
+    >>> ad.tensor([[1, 0], [0, 0]]).any(1).tolist()
+    [True, False]
+    """
+    try:
+        plan = _any_op.plans[
+            x._layout,
+            tuple(dims) if type(dims) is list else dims,
+            keepdim,
+            tuple(dim) if type(dim) is list else dim,
+            None if out is None else out._layout,
+        ]
+    except _MISS:
+        pass
+    else:
+        return plan(x, out)
+    return _any_op.call(x, dims, keepdim, dim, out)
+
+
 _argmax_op = Op("argmax", "_reduction.argmax")
 
 
@@ -50,3 +227,282 @@ def argmax(
     else:
         return plan(x, out)
     return _argmax_op.call(x, dims, keepdim, index_dtype, dim, out)
+
+
+_argmin_op = Op("argmin", "_reduction.argmin")
+
+
+def argmin(
+    x: TensorLike,
+    dims: int | Sequence[int] | None = (),
+    keepdim: bool = False,
+    *,
+    index_dtype: DType = int64,
+    dim: int | Sequence[int] | None = None,
+    out: TensorLike | None = None,
+) -> Tensor:
+    """The index of the smallest value, by the rules of `argmax`.
+
+    >>> ad.tensor([[1, 9, 1], [7, 0, 2]]).argmin(-1).tolist()
+    [0, 1]
+    """
+    try:
+        plan = _argmin_op.plans[
+            x._layout,
+            tuple(dims) if type(dims) is list else dims,
+            keepdim,
+            index_dtype,
+            tuple(dim) if type(dim) is list else dim,
+            None if out is None else out._layout,
+        ]
+    except _MISS:
+        pass
+    else:
+        return plan(x, out)
+    return _argmin_op.call(x, dims, keepdim, index_dtype, dim, out)
+
+
+_count_nonzero_op = Op("count_nonzero", "_reduction.count_nonzero")
+
+
+def count_nonzero(
+    x: TensorLike,
+    dims: int | Sequence[int] | None = (),
+    *,
+    dim: int | Sequence[int] | None = None,
+    out: TensorLike | None = None,
+) -> Tensor:
+    """How many values over `dims` (or `dim`) are not zero.
+
+    >>> ad.tensor([[1, 0], [2, 3]]).count_nonzero().item()
+    3
+    """
+    try:
+        plan = _count_nonzero_op.plans[
+            x._layout,
+            tuple(dims) if type(dims) is list else dims,
+            tuple(dim) if type(dim) is list else dim,
+            None if out is None else out._layout,
+        ]
+    except _MISS:
+        pass
+    else:
+        return plan(x, out)
+    return _count_nonzero_op.call(x, dims, dim, out)
+
+
+_max_op = Op("max", "_reduction.max")
+
+
+def max(x: TensorLike, dim: int, keepdim: bool = False) -> tuple[Tensor, Tensor]:
+    """The largest values along `dim`, and their indices as `argmax` gives them.
+
+    >>> [part.tolist() for part in ad.tensor([[1, 9], [7, 0]]).max(1)]
+    [[9, 7], [1, 0]]
+    """
+    try:
+        plan = _max_op.plans[x._layout, dim, keepdim]
+    except _MISS:
+        pass
+    else:
+        return plan(x)
+    return _max_op.call(x, dim, keepdim)
+
+
+_mean_op = Op("mean", "_reduction.mean")
+
+
+def mean(
+    x: TensorLike,
+    dims: int | Sequence[int] | None = (),
+    keepdim: bool = False,
+    *,
+    dtype: DType | None = None,
+    dim: int | Sequence[int] | None = None,
+    out: TensorLike | None = None,
+) -> Tensor:
+    """The mean over `dims` (or `dim`), or NaN if they are empty. Integers need a floating `dtype`.
+
+    >>> ad.tensor([[1.0, 2.0], [3.0, 4.0]]).mean(1).tolist()
+    [1.5, 3.5]
+    """
+    try:
+        plan = _mean_op.plans[
+            x._layout,
+            tuple(dims) if type(dims) is list else dims,
+            keepdim,
+            dtype,
+            tuple(dim) if type(dim) is list else dim,
+            None if out is None else out._layout,
+        ]
+    except _MISS:
+        pass
+    else:
+        return plan(x, out)
+    return _mean_op.call(x, dims, keepdim, dtype, dim, out)
+
+
+_min_op = Op("min", "_reduction.min")
+
+
+def min(x: TensorLike, dim: int, keepdim: bool = False) -> tuple[Tensor, Tensor]:
+    """The smallest values along `dim`, and their indices as `argmin` gives them.
+
+    >>> [part.tolist() for part in ad.tensor([[1, 9], [7, 0]]).min(1)]
+    [[1, 0], [0, 1]]
+    """
+    try:
+        plan = _min_op.plans[x._layout, dim, keepdim]
+    except _MISS:
+        pass
+    else:
+        return plan(x)
+    return _min_op.call(x, dim, keepdim)
+
+
+_nanmean_op = Op("nanmean", "_reduction.nanmean")
+
+
+def nanmean(
+    x: TensorLike,
+    dims: int | Sequence[int] | None = (),
+    keepdim: bool = False,
+    *,
+    dim: int | Sequence[int] | None = None,
+    out: TensorLike | None = None,
+) -> Tensor:
+    """The mean of the values that are not NaN, or NaN if there are none.
+
+    >>> ad.tensor([1.0, float("nan"), 2.0]).nanmean().item()
+    1.5
+    """
+    try:
+        plan = _nanmean_op.plans[
+            x._layout,
+            tuple(dims) if type(dims) is list else dims,
+            keepdim,
+            tuple(dim) if type(dim) is list else dim,
+            None if out is None else out._layout,
+        ]
+    except _MISS:
+        pass
+    else:
+        return plan(x, out)
+    return _nanmean_op.call(x, dims, keepdim, dim, out)
+
+
+_nansum_op = Op("nansum", "_reduction.nansum")
+
+
+def nansum(
+    x: TensorLike,
+    dims: int | Sequence[int] | None = (),
+    keepdim: bool = False,
+    *,
+    dim: int | Sequence[int] | None = None,
+    out: TensorLike | None = None,
+) -> Tensor:
+    """`sum`, with NaN counted as 0.
+
+    >>> ad.tensor([1.0, float("nan"), 2.0]).nansum().item()
+    3.0
+    """
+    try:
+        plan = _nansum_op.plans[
+            x._layout,
+            tuple(dims) if type(dims) is list else dims,
+            keepdim,
+            tuple(dim) if type(dim) is list else dim,
+            None if out is None else out._layout,
+        ]
+    except _MISS:
+        pass
+    else:
+        return plan(x, out)
+    return _nansum_op.call(x, dims, keepdim, dim, out)
+
+
+_prod_op = Op("prod", "_reduction.prod")
+
+
+def prod(
+    x: TensorLike,
+    dims: int | Sequence[int] | None = (),
+    keepdim: bool = False,
+    *,
+    dtype: DType | None = None,
+    dim: int | Sequence[int] | None = None,
+    out: TensorLike | None = None,
+) -> Tensor:
+    """The product over `dims` (or `dim`), with the dtypes of `sum`.
+
+    >>> ad.tensor([[1, 2], [3, 4]]).prod(1).tolist()
+    [2, 12]
+    """
+    try:
+        plan = _prod_op.plans[
+            x._layout,
+            tuple(dims) if type(dims) is list else dims,
+            keepdim,
+            dtype,
+            tuple(dim) if type(dim) is list else dim,
+            None if out is None else out._layout,
+        ]
+    except _MISS:
+        pass
+    else:
+        return plan(x, out)
+    return _prod_op.call(x, dims, keepdim, dtype, dim, out)
+
+
+_sum_op = Op("sum", "_reduction.sum")
+
+
+def sum(
+    x: TensorLike,
+    dims: int | Sequence[int] | None = (),
+    keepdim: bool = False,
+    *,
+    dtype: DType | None = None,
+    dim: int | Sequence[int] | None = None,
+    out: TensorLike | None = None,
+) -> Tensor:
+    """The sum over `dims` (or `dim`); all axes if none are given.
+
+    x is converted to `dtype` first. Without one, integers and bools give int64.
+
+    >>> ad.tensor([[1, 2], [3, 4]]).sum(0).tolist()
+    [4, 6]
+    """
+    try:
+        plan = _sum_op.plans[
+            x._layout,
+            tuple(dims) if type(dims) is list else dims,
+            keepdim,
+            dtype,
+            tuple(dim) if type(dim) is list else dim,
+            None if out is None else out._layout,
+        ]
+    except _MISS:
+        pass
+    else:
+        return plan(x, out)
+    return _sum_op.call(x, dims, keepdim, dtype, dim, out)
+
+
+_trace_op = Op("trace", "_reduction.trace")
+
+
+def trace(x: TensorLike, *, out: TensorLike | None = None) -> Tensor:
+    """The sum of a matrix's diagonal.
+
+    >>> ad.tensor([[1, 2], [3, 4]]).trace().item()
+    5
+    """
+    try:
+        plan = _trace_op.plans[x._layout, None if out is None else out._layout]
+    except _MISS:
+        pass
+    else:
+        return plan(x, out)
+    return _trace_op.call(x, out)
