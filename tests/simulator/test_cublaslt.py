@@ -228,7 +228,7 @@ def test_output_may_not_overlap_an_input(product):
 
 def test_c_is_read_only_if_beta_is_not_zero(product):
     product.plan()
-    for beta, expected in [(0, None), (1, "uninitialised memory: column 0 of C")]:
+    for beta, expected in [(0, None), (1, "uninitialised memory: element 0 of C")]:
         fresh = arrays.empty((30,), np.float32, product.stream)
         product.pointers["d"] = fresh.pointer
         product.run(beta=beta)

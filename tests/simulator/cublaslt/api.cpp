@@ -27,6 +27,11 @@ struct Algorithm {
   uint64_t workspace_bytes;
   std::array<uint32_t, 4> alignments;  // Of A, B, C and D.
   uint32_t bias_alignment;
+  int32_t rank;  // Its place among the heuristic's results.
+  int32_t id;
+  int32_t splits;
+  uint32_t reduction_scheme;
+  uint32_t tile;
 };
 static_assert(sizeof(Algorithm) <= sizeof(cublasLtMatmulAlgo_t));
 
@@ -58,20 +63,94 @@ void require_argument(bool holds, const char* reason) {
   require(holds, CUBLAS_STATUS_INVALID_VALUE, reason);
 }
 
-struct AttributeValue {
-  const void* buffer;
-  size_t bytes;
+// The member of an object that an attribute names.
+struct Field {
+  template <class Value>
+  Field(Value& value) : address(&value), bytes(sizeof value) {}
 
-  template <class Field>
-  void copy_to(Field& field) const {
-    require_argument(buffer && bytes == sizeof field, "the attribute has another size");
-    std::memcpy(&field, buffer, sizeof field);
+  void set(const void* buffer, size_t size) const {
+    require_argument(buffer && size == bytes, "the attribute has another size");
+    std::memcpy(address, buffer, bytes);
   }
+
+  void get(void* buffer, size_t size, size_t* written) const {
+    require_argument(size ? buffer && size == bytes : written != nullptr,
+                     "the attribute has another size");
+    if (size) std::memcpy(buffer, address, bytes);
+    if (written) *written = bytes;
+  }
+
+  void* address;
+  size_t bytes;
 };
 
 [[noreturn]] void refuse_attribute(int attribute) {
   throw Refusal{CUBLAS_STATUS_INVALID_VALUE,
                 format("attribute %d is unknown or not modelled", attribute)};
+}
+
+Field field_of(Operation& operation, cublasLtMatmulDescAttributes_t attribute) {
+  switch (attribute) {
+    case CUBLASLT_MATMUL_DESC_COMPUTE_TYPE: return operation.compute_type;
+    case CUBLASLT_MATMUL_DESC_SCALE_TYPE: return operation.scale_type;
+    case CUBLASLT_MATMUL_DESC_POINTER_MODE: return operation.pointer_mode;
+    case CUBLASLT_MATMUL_DESC_TRANSA: return operation.transform_a;
+    case CUBLASLT_MATMUL_DESC_TRANSB: return operation.transform_b;
+    case CUBLASLT_MATMUL_DESC_EPILOGUE: return operation.epilogue;
+    case CUBLASLT_MATMUL_DESC_BIAS_POINTER: return operation.bias;
+    case CUBLASLT_MATMUL_DESC_BIAS_BATCH_STRIDE: return operation.bias_batch_stride;
+    case CUBLASLT_MATMUL_DESC_BIAS_DATA_TYPE: return operation.bias_type;
+    case CUBLASLT_MATMUL_DESC_A_SCALE_POINTER: return operation.a_scale;
+    case CUBLASLT_MATMUL_DESC_B_SCALE_POINTER: return operation.b_scale;
+    case CUBLASLT_MATMUL_DESC_D_SCALE_POINTER: return operation.d_scale;
+    case CUBLASLT_MATMUL_DESC_AMAX_D_POINTER: return operation.d_amax;
+    case CUBLASLT_MATMUL_DESC_A_SCALE_MODE: return operation.a_scale_mode;
+    case CUBLASLT_MATMUL_DESC_B_SCALE_MODE: return operation.b_scale_mode;
+    case CUBLASLT_MATMUL_DESC_FAST_ACCUM: return operation.is_fast;
+    default: refuse_attribute(attribute);
+  }
+}
+
+Field field_of(Layout& layout, cublasLtMatrixLayoutAttribute_t attribute) {
+  switch (attribute) {
+    case CUBLASLT_MATRIX_LAYOUT_TYPE: return layout.type;
+    case CUBLASLT_MATRIX_LAYOUT_ORDER: return layout.order;
+    case CUBLASLT_MATRIX_LAYOUT_ROWS: return layout.rows;
+    case CUBLASLT_MATRIX_LAYOUT_COLS: return layout.columns;
+    case CUBLASLT_MATRIX_LAYOUT_LD: return layout.ld;
+    case CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT: return layout.batch_count;
+    case CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET: return layout.batch_stride;
+    default: refuse_attribute(attribute);
+  }
+}
+
+Field field_of(Preference& preference, cublasLtMatmulPreferenceAttributes_t attribute) {
+  switch (attribute) {
+    case CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES: return preference.max_workspace_bytes;
+    case CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK: return preference.reduction_schemes;
+    case CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES: return preference.alignments[0];
+    case CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES: return preference.alignments[1];
+    case CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES: return preference.alignments[2];
+    case CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES: return preference.alignments[3];
+    default: refuse_attribute(attribute);
+  }
+}
+
+Field field_of(Algorithm& algorithm, cublasLtMatmulAlgoConfigAttributes_t attribute) {
+  static uint32_t unused = 0;
+  static uint16_t unused_shape = 0;
+  switch (attribute) {
+    case CUBLASLT_ALGO_CONFIG_ID: return algorithm.id;
+    case CUBLASLT_ALGO_CONFIG_TILE_ID: return algorithm.tile;
+    case CUBLASLT_ALGO_CONFIG_SPLITK_NUM: return algorithm.splits;
+    case CUBLASLT_ALGO_CONFIG_REDUCTION_SCHEME: return algorithm.reduction_scheme;
+    case CUBLASLT_ALGO_CONFIG_CTA_SWIZZLING:
+    case CUBLASLT_ALGO_CONFIG_CUSTOM_OPTION:
+    case CUBLASLT_ALGO_CONFIG_STAGES_ID: return unused;
+    case CUBLASLT_ALGO_CONFIG_INNER_SHAPE_ID:
+    case CUBLASLT_ALGO_CONFIG_CLUSTER_SHAPE_ID: return unused_shape;
+    default: refuse_attribute(attribute);
+  }
 }
 
 Problem problem_of(cublasLtHandle_t library, cublasLtMatmulDesc_t operation,
@@ -89,7 +168,8 @@ Problem problem_of(cublasLtHandle_t library, cublasLtMatmulDesc_t operation,
 uint64_t fingerprint(const Problem& problem) {
   const Operation& operation = problem.operation;
   std::string text =
-      format("%d %d %u", operation.transform_a, operation.transform_b, operation.epilogue);
+      format("%d %d %u %d %d %d", operation.transform_a, operation.transform_b, operation.epilogue,
+             operation.compute_type, operation.a_scale_mode, operation.is_fast);
   for (const Layout& each : {problem.a, problem.b, problem.c, problem.d}) {
     text += format(" %d %lu %lu %ld %d %ld", each.type, each.rows, each.columns, each.ld,
                    each.batch_count, each.batch_stride);
@@ -101,18 +181,56 @@ uint32_t alignment_of(uintptr_t address) {
   return 1u << std::countr_zero(address | kFullAlignment);
 }
 
-Algorithm choose_algorithm(const Problem& problem, const Preference& preference) {
+// Best first.
+std::vector<Algorithm> algorithms_for(const Problem& problem, const Preference& preference) {
+  require(std::ranges::min(preference.alignments) >= problem.least_alignment(),
+          CUBLAS_STATUS_NOT_SUPPORTED, "8-bit factors need better aligned matrices");
+  const uint32_t schemes = preference.reduction_schemes & CUBLASLT_REDUCTION_SCHEME_MASK;
+  const uint32_t scheme =
+      schemes & CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE ? CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE + 0u
+                                                       : schemes & -schemes;
+  const uint64_t sums = bytes_of(problem.operation.scale_type) * problem.d.rows * problem.d.columns;
+  std::vector<Algorithm> algorithms;
   // Like a split-K kernel, a deep product wants room for partial sums if it may have it.
-  const uint64_t partial_sums = 2 * sizeof(float) * problem.d.rows * problem.d.columns;
-  const bool is_split = problem.depth() >= 64 && preference.reduction_schemes != 0 &&
-                        partial_sums <= preference.max_workspace_bytes;
-  return {fingerprint(problem), is_split ? partial_sums : 0, preference.alignments,
-          alignment_of(problem.operation.bias)};
+  for (int32_t id = 0; int32_t splits : {2, 1, 4, 1, 1}) {
+    const bool is_split = splits > 1;
+    // The last one stages its result, so that even a shallow product has a choice of sizes.
+    const uint64_t bytes = is_split ? splits * sums : id == 4 ? sums : 0;
+    ++id;
+    if (bytes > preference.max_workspace_bytes) continue;
+    if (is_split && (problem.depth() < 64 || !scheme)) continue;
+    algorithms.push_back({fingerprint(problem), bytes, preference.alignments,
+                          alignment_of(problem.operation.bias), int32_t(algorithms.size()), id,
+                          splits, is_split ? scheme : 0, CUBLASLT_MATMUL_TILE_32x32 + 0u + id});
+  }
+  if (!controls.has_cublas_algorithms) algorithms.clear();
+  return algorithms;
 }
 
-void check_pointer(const char* name, uintptr_t address, uint32_t promised, const Layout& layout) {
+Algorithm unpacked(const cublasLtMatmulAlgo_t* opaque) {
+  require_argument(opaque, "the algorithm is null");
+  Algorithm algorithm;
+  std::memcpy(&algorithm, opaque, sizeof algorithm);
+  return algorithm;
+}
+
+// With none given, it is the heuristic's first for the default preferences.
+Algorithm algorithm_to_run(const Problem& problem, const cublasLtMatmulAlgo_t* given) {
+  const auto found = given ? std::vector{unpacked(given)} : algorithms_for(problem, {});
+  require(!found.empty() && found[0].problem == fingerprint(problem), CUBLAS_STATUS_NOT_SUPPORTED,
+          "the heuristic gave no such algorithm for this problem");
+  return found[0];
+}
+
+void describe_in(cublasLtMatmulHeuristicResult_t& result, const Algorithm& algorithm) {
+  result.workspaceSize = algorithm.workspace_bytes;
+  result.state = CUBLAS_STATUS_SUCCESS;
+  result.wavesCount = 1;
+}
+
+void check_pointer(const char* name, uintptr_t address, uint32_t promised, int32_t type) {
   if (!address) throw Refusal{CUBLAS_STATUS_INVALID_VALUE, format("%s is null", name)};
-  const uint32_t needed = std::clamp<uint32_t>(promised, layout.element_bytes(), kFullAlignment);
+  const uint32_t needed = std::clamp<uint32_t>(promised, bytes_of(type), kFullAlignment);
   if (alignment_of(address) >= needed) return;
   throw Refusal{CUBLAS_STATUS_NOT_SUPPORTED,
                 format("%s is aligned to %u bytes, but the algorithm was chosen for %u", name,
@@ -120,22 +238,33 @@ void check_pointer(const char* name, uintptr_t address, uint32_t promised, const
 }
 
 void check_pointers(const Problem& problem, const Operands& operands, const Algorithm& algorithm) {
-  check_pointer("A", operands.a, algorithm.alignments[0], problem.a);
-  check_pointer("B", operands.b, algorithm.alignments[1], problem.b);
-  if (operands.c || operands.beta != 0) {
-    check_pointer("C", operands.c, algorithm.alignments[2], problem.c);
+  check_pointer("A", operands.a, algorithm.alignments[0], problem.a.type);
+  check_pointer("B", operands.b, algorithm.alignments[1], problem.b.type);
+  if (operands.c || operands.beta != 0.0) {
+    check_pointer("C", operands.c, algorithm.alignments[2], problem.c.type);
   }
-  check_pointer("D", operands.d, algorithm.alignments[3], problem.d);
-  if (problem.operation.has_bias()) {
-    check_pointer("the bias", problem.operation.bias, algorithm.bias_alignment, problem.d);
+  check_pointer("D", operands.d, algorithm.alignments[3], problem.d.type);
+  const Operation& operation = problem.operation;
+  if (operation.has_bias()) {
+    check_pointer("the bias", operation.bias, algorithm.bias_alignment, problem.bias_type());
+  }
+  if (operation.has_vector_scales()) {
+    check_pointer("the scale of A", operation.a_scale, 16, CUDA_R_32F);
+    check_pointer("the scale of B", operation.b_scale, 16, CUDA_R_32F);
+  }
+  for (auto each : {operation.a_scale, operation.b_scale, operation.d_scale, operation.d_amax}) {
+    if (each) check_pointer("a scale", each, 0, CUDA_R_32F);
   }
   require_argument(operands.c != operands.d || problem.c == problem.d,
                    "C is D, but their layouts differ");
 }
 
-float host_scalar(const void* pointer) {
+Number host_scalar(const void* pointer, int32_t type) {
   require_argument(pointer && is_host_address(pointer), "alpha and beta must be host pointers");
-  return *static_cast<const float*>(pointer);
+  const Number value = load(type, pointer);
+  require(type != CUDA_R_32I || value == 0.0 || value == 1.0, CUBLAS_STATUS_NOT_SUPPORTED,
+          "int32 scalars are known to work only as 0 or 1");
+  return value;
 }
 
 }  // namespace
@@ -180,23 +309,14 @@ cublasStatus_t cublasLtMatmulDescDestroy(cublasLtMatmulDesc_t operation) {
 cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t handle,
                                               cublasLtMatmulDescAttributes_t attribute,
                                               const void* buffer, size_t bytes) {
-  return call(__func__, [&] {
-    Operation& operation = operations.at(handle);
-    const AttributeValue value{buffer, bytes};
-    switch (attribute) {
-      case CUBLASLT_MATMUL_DESC_COMPUTE_TYPE: return value.copy_to(operation.compute_type);
-      case CUBLASLT_MATMUL_DESC_SCALE_TYPE: return value.copy_to(operation.scale_type);
-      case CUBLASLT_MATMUL_DESC_POINTER_MODE: return value.copy_to(operation.pointer_mode);
-      case CUBLASLT_MATMUL_DESC_TRANSA: return value.copy_to(operation.transform_a);
-      case CUBLASLT_MATMUL_DESC_TRANSB: return value.copy_to(operation.transform_b);
-      case CUBLASLT_MATMUL_DESC_EPILOGUE: return value.copy_to(operation.epilogue);
-      case CUBLASLT_MATMUL_DESC_BIAS_POINTER: return value.copy_to(operation.bias);
-      case CUBLASLT_MATMUL_DESC_BIAS_BATCH_STRIDE:
-        return value.copy_to(operation.bias_batch_stride);
-      case CUBLASLT_MATMUL_DESC_BIAS_DATA_TYPE: return value.copy_to(operation.bias_type);
-      default: refuse_attribute(attribute);
-    }
-  });
+  return call(__func__, [&] { field_of(operations.at(handle), attribute).set(buffer, bytes); });
+}
+
+cublasStatus_t cublasLtMatmulDescGetAttribute(cublasLtMatmulDesc_t handle,
+                                              cublasLtMatmulDescAttributes_t attribute,
+                                              void* buffer, size_t bytes, size_t* written) {
+  return call(__func__,
+              [&] { field_of(operations.at(handle), attribute).get(buffer, bytes, written); });
 }
 
 cublasStatus_t cublasLtMatrixLayoutCreate(cublasLtMatrixLayout_t* layout, cudaDataType type,
@@ -211,20 +331,14 @@ cublasStatus_t cublasLtMatrixLayoutDestroy(cublasLtMatrixLayout_t layout) {
 cublasStatus_t cublasLtMatrixLayoutSetAttribute(cublasLtMatrixLayout_t handle,
                                                 cublasLtMatrixLayoutAttribute_t attribute,
                                                 const void* buffer, size_t bytes) {
-  return call(__func__, [&] {
-    Layout& layout = layouts.at(handle);
-    const AttributeValue value{buffer, bytes};
-    switch (attribute) {
-      case CUBLASLT_MATRIX_LAYOUT_TYPE: return value.copy_to(layout.type);
-      case CUBLASLT_MATRIX_LAYOUT_ORDER: return value.copy_to(layout.order);
-      case CUBLASLT_MATRIX_LAYOUT_ROWS: return value.copy_to(layout.rows);
-      case CUBLASLT_MATRIX_LAYOUT_COLS: return value.copy_to(layout.columns);
-      case CUBLASLT_MATRIX_LAYOUT_LD: return value.copy_to(layout.ld);
-      case CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT: return value.copy_to(layout.batch_count);
-      case CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET: return value.copy_to(layout.batch_stride);
-      default: refuse_attribute(attribute);
-    }
-  });
+  return call(__func__, [&] { field_of(layouts.at(handle), attribute).set(buffer, bytes); });
+}
+
+cublasStatus_t cublasLtMatrixLayoutGetAttribute(cublasLtMatrixLayout_t handle,
+                                                cublasLtMatrixLayoutAttribute_t attribute,
+                                                void* buffer, size_t bytes, size_t* written) {
+  return call(__func__,
+              [&] { field_of(layouts.at(handle), attribute).get(buffer, bytes, written); });
 }
 
 cublasStatus_t cublasLtMatmulPreferenceCreate(cublasLtMatmulPreference_t* preference) {
@@ -238,19 +352,14 @@ cublasStatus_t cublasLtMatmulPreferenceDestroy(cublasLtMatmulPreference_t prefer
 cublasStatus_t cublasLtMatmulPreferenceSetAttribute(cublasLtMatmulPreference_t handle,
                                                     cublasLtMatmulPreferenceAttributes_t attribute,
                                                     const void* buffer, size_t bytes) {
-  return call(__func__, [&] {
-    auto& [max_workspace_bytes, reduction_schemes, alignments] = preferences.at(handle);
-    const AttributeValue value{buffer, bytes};
-    switch (attribute) {
-      case CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES: return value.copy_to(max_workspace_bytes);
-      case CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK: return value.copy_to(reduction_schemes);
-      case CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES: return value.copy_to(alignments[0]);
-      case CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES: return value.copy_to(alignments[1]);
-      case CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES: return value.copy_to(alignments[2]);
-      case CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES: return value.copy_to(alignments[3]);
-      default: refuse_attribute(attribute);
-    }
-  });
+  return call(__func__, [&] { field_of(preferences.at(handle), attribute).set(buffer, bytes); });
+}
+
+cublasStatus_t cublasLtMatmulPreferenceGetAttribute(cublasLtMatmulPreference_t handle,
+                                                    cublasLtMatmulPreferenceAttributes_t attribute,
+                                                    void* buffer, size_t bytes, size_t* written) {
+  return call(__func__,
+              [&] { field_of(preferences.at(handle), attribute).get(buffer, bytes, written); });
 }
 
 cublasStatus_t cublasLtMatmulAlgoGetHeuristic(
@@ -260,18 +369,36 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(
     int* found) {
   return call(__func__, [&] {
     require_argument(requested > 0 && results && found, "there is no room for a result");
-    const Algorithm algorithm =
-        choose_algorithm(problem_of(library, operation, a, b, c, d), preferences.at(preference));
+    const std::vector<Algorithm> algorithms =
+        algorithms_for(problem_of(library, operation, a, b, c, d), preferences.at(preference));
+    *found = std::min<int>(requested, algorithms.size());
     for (int i = 0; i < requested; ++i) {
       results[i] = {};
       results[i].state = CUBLAS_STATUS_NOT_SUPPORTED;
+      if (i >= *found) continue;
+      std::memcpy(&results[i].algo, &algorithms[i], sizeof(Algorithm));
+      describe_in(results[i], algorithms[i]);
     }
-    *found = controls.has_cublas_algorithms ? 1 : 0;
-    if (*found == 0) return;
-    std::memcpy(&results[0].algo, &algorithm, sizeof algorithm);
-    results[0].workspaceSize = algorithm.workspace_bytes;
-    results[0].state = CUBLAS_STATUS_SUCCESS;
-    results[0].wavesCount = 1;
+  });
+}
+
+cublasStatus_t cublasLtMatmulAlgoCheck(cublasLtHandle_t library, cublasLtMatmulDesc_t operation,
+                                       cublasLtMatrixLayout_t a, cublasLtMatrixLayout_t b,
+                                       cublasLtMatrixLayout_t c, cublasLtMatrixLayout_t d,
+                                       const cublasLtMatmulAlgo_t* given,
+                                       cublasLtMatmulHeuristicResult_t* result) {
+  return call(__func__, [&] {
+    require_argument(given && result, "the algorithm or the result is null");
+    describe_in(*result, algorithm_to_run(problem_of(library, operation, a, b, c, d), given));
+  });
+}
+
+cublasStatus_t cublasLtMatmulAlgoConfigGetAttribute(const cublasLtMatmulAlgo_t* given,
+                                                    cublasLtMatmulAlgoConfigAttributes_t attribute,
+                                                    void* buffer, size_t bytes, size_t* written) {
+  return call(__func__, [&] {
+    Algorithm algorithm = unpacked(given);
+    field_of(algorithm, attribute).get(buffer, bytes, written);
   });
 }
 
@@ -286,10 +413,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t library, cublasLtMatmulDesc_t ope
     Stream& stream = stream_of(stream_handle);
     require_argument(&stream.device == &current_device(), "the stream is another device's");
 
-    Algorithm algorithm = choose_algorithm(problem, {});
-    if (chosen) std::memcpy(&algorithm, chosen, sizeof algorithm);
-    require(chosen ? algorithm.problem == fingerprint(problem) : controls.has_cublas_algorithms,
-            CUBLAS_STATUS_NOT_SUPPORTED, "the heuristic gave no such algorithm for this problem");
+    const Algorithm algorithm = algorithm_to_run(problem, chosen);
 
     const auto address = [](const void* pointer) { return reinterpret_cast<uintptr_t>(pointer); };
     require_argument(workspace_bytes >= algorithm.workspace_bytes,
@@ -298,12 +422,13 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t library, cublasLtMatmulDesc_t ope
     require_argument(address(workspace) % kFullAlignment == 0,
                      "the workspace is not aligned to 256 bytes");
     const Span used{address(workspace), address(workspace) + algorithm.workspace_bytes};
-    const Operands operands{host_scalar(alpha), host_scalar(beta), address(a), address(b),
-                            address(c),         address(d),        used};
+    const int32_t type = problem.operation.scale_type;
+    const Number scale = host_scalar(alpha, type), c_scale = host_scalar(beta, type);
+    const Operands operands{scale, c_scale, address(a), address(b), address(c), address(d), used};
     check_pointers(problem, operands, algorithm);
 
-    const auto run = [problem, operands](const Work& work) {
-      note_run(Engine::kCublasLt);
+    const auto run = [problem, operands, rank = algorithm.rank](const Work& work) {
+      note_run(Engine::kCublasLt, rank);
       if (!first_fault) multiply(problem, operands, work);
     };
     stream.submit("cublasLtMatmul", run, [] { ++controls.matmuls; });

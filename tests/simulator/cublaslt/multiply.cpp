@@ -1,170 +1,140 @@
 #include <algorithm>
 
 #include "core/errors.h"
-#include "core/floats.h"
 #include "cublaslt/problem.h"
+#include "numeric/view.h"
 
 namespace sim {
 namespace {
 
-// One operand in device memory, checked against its allocation.
-class Matrix {
+// Down the columns first, or along the rows if `by_rows`.
+Axes axes_of(const Layout& layout, bool by_rows = false) {
+  Axes axes{{int64_t(layout.rows), 1},
+            {int64_t(layout.columns), layout.ld},
+            {layout.batch_count, layout.batch_stride}};
+  if (by_rows) std::swap(axes[0], axes[1]);
+  return axes;
+}
+
+Precision precision_of(int32_t compute_type) {
+  switch (compute_type) {
+    case CUBLAS_COMPUTE_32F_FAST_TF32: return Precision::kTf32;
+    case CUBLAS_COMPUTE_32F:
+    case CUBLAS_COMPUTE_32F_PEDANTIC: return Precision::kFloat32;
+    default: return Precision::kFloat64;  // In which sums of int8 products are exact.
+  }
+}
+
+double activate(uint32_t epilogue, double x) {
+  // The header says max(x, 0), which on a GPU turns NaN into 0.
+  if (epilogue & CUBLASLT_EPILOGUE_RELU) return std::fmax(x, 0.0);
+  return 0.5 * x * (1 + std::tanh(std::sqrt(2 / M_PI) * (x + 0.044715 * x * x * x)));
+}
+
+class Multiplication {
  public:
-  Matrix(const char* name, uintptr_t base, const Layout& layout, Access access, const Work& work)
-      : name_(name), base_(base), layout_(layout) {
-    extent_ = {base, column(layout.batch_count - 1, layout.columns - 1).end};
-    try {
-      allocation_ = &use(extent_, access, work);
-    } catch (const Fault& fault) {
-      throw Fault{fault.status, format("%s (%s)", fault.message.c_str(), name)};
-    }
+  Multiplication(const Problem& problem, const Operands& operands, const Work& work)
+      : problem_(problem), operands_(operands), work_(work) {
+    d_.check_apart_from_itself();
+    if (operands.workspace.size() == 0) return;
+    workspace_.emplace(View::scratch(operands.workspace, work)).check_apart_from(d_);
   }
 
-  // One matrix of the batch as floats: its columns one after another, or its rows if `by_rows`.
-  std::vector<float> read(int batch, bool by_rows = false) const {
-    std::vector<float> values(layout_.rows * layout_.columns);
-    for (size_t j = 0; j < layout_.columns; ++j) {
-      const Span span = column(batch, j);
-      if (std::memchr(allocation_->states_at(span.begin), kUnwritten, span.size())) {
-        throw Fault{CUDA_ERROR_LAUNCH_FAILED,
-                    format("uninitialised memory: column %zu of %s", j, name_)};
-      }
-      for (size_t i = 0; i < layout_.rows; ++i) {
-        values[by_rows ? i * layout_.columns + j : j * layout_.rows + i] = load(span.begin, i);
-      }
+  void run() const {
+    Numbers values = scaled_product();
+    add_c(values);
+    apply_epilogue(values);
+    if (operation_.d_amax) write_amax(values);
+    if (operation_.d_scale) {
+      const Number scale = read("the scale of D", operation_.d_scale, CUDA_R_32F, {})[0];
+      for (Number& value : values) value = times(scale, value);
     }
-    return values;
-  }
-
-  void write(int batch, const std::vector<float>& values) const {
-    for (size_t j = 0; j < layout_.columns; ++j) {
-      const Span span = column(batch, j);
-      for (size_t i = 0; i < layout_.rows; ++i) store(span.begin, i, values[j * layout_.rows + i]);
-      std::memset(allocation_->states_at(span.begin), kWritten, span.size());
-    }
-  }
-
-  // Views may interleave without touching, so this compares column by column.
-  void check_apart_from(const Matrix& other) const {
-    if (!extent_.overlaps(other.extent_)) return;
-    const std::vector<Span> own = sorted_columns();
-    for (Span theirs : other.sorted_columns()) {
-      const auto next = std::ranges::upper_bound(own, theirs.begin, {}, &Span::end);
-      if (next != own.end() && next->overlaps(theirs)) report_overlap(other.name_);
-    }
-  }
-
-  void check_apart_from_itself() const {
-    const std::vector<Span> own = sorted_columns();
-    if (std::ranges::adjacent_find(own, &Span::overlaps) != own.end()) report_overlap("itself");
+    d_.write(values);
   }
 
  private:
-  Span column(int batch, size_t j) const {
-    const size_t first = batch * layout_.batch_stride + j * layout_.ld;
-    return {base_ + first * layout_.element_bytes(),
-            base_ + (first + layout_.rows) * layout_.element_bytes()};
+  Numbers read(const char* name, uintptr_t base, int32_t type, Axes axes) const {
+    const View view(name, base, type, std::move(axes), Access::kRead, work_);
+    d_.check_apart_from(view);
+    if (workspace_) workspace_->check_apart_from(view);
+    return view.read();
   }
 
-  std::vector<Span> sorted_columns() const {
-    std::vector<Span> columns;
-    for (int batch = 0; batch < layout_.batch_count; ++batch) {
-      for (size_t j = 0; j < layout_.columns; ++j) columns.push_back(column(batch, j));
+  Numbers factor(const char* name, uintptr_t base, const Layout& layout, int32_t transform,
+                 bool by_rows) const {
+    Numbers values = read(name, base, layout.type, axes_of(layout, by_rows));
+    if (transform != CUBLAS_OP_C) return values;
+    for (Number& value : values) value = std::conj(value);
+    return values;
+  }
+
+  Numbers scales(const char* name, uintptr_t base, int64_t count) const {
+    if (!base) return Numbers(count, 1);
+    return read(name, base, CUDA_R_32F, {{count, operation_.has_vector_scales()}});
+  }
+
+  Numbers scaled_product() const {
+    const int32_t transform_a = operation_.transform_a, transform_b = operation_.transform_b;
+    const Numbers a = factor("A", operands_.a, problem_.a, transform_a, transform_a == CUBLAS_OP_N);
+    const Numbers b = factor("B", operands_.b, problem_.b, transform_b, transform_b != CUBLAS_OP_N);
+    const size_t columns = problem_.d.columns, batches = problem_.d.batch_count;
+    Numbers values = products(a, b, {rows_, columns, problem_.depth(), batches},
+                              precision_of(operation_.compute_type));
+    if (is_float8(problem_.a.type)) {
+      const Numbers by_row = scales("the scale of A", operation_.a_scale, rows_);
+      const Numbers by_column = scales("the scale of B", operation_.b_scale, columns);
+      for (size_t i = 0; i < values.size(); ++i) {
+        if (operation_.is_fast) values[i] = rounded(values[i], Precision::kFastFloat8Sum);
+        values[i] = times(values[i], times(by_row[i % rows_], by_column[i / rows_ % columns]));
+      }
     }
-    std::ranges::sort(columns, {}, &Span::begin);
-    return columns;
+    if (operands_.alpha == 1.0) return values;
+    for (Number& value : values) value = times(operands_.alpha, value);
+    return values;
   }
 
-  [[noreturn]] void report_overlap(const char* other) const {
-    throw Fault{CUDA_ERROR_LAUNCH_FAILED, format("race: %s overlaps %s", name_, other)};
+  void add_c(Numbers& values) const {
+    if (operands_.beta == 0.0) return;
+    const Layout& layout = problem_.c;
+    const Numbers c =
+        operands_.c == operands_.d
+            ? View("C", operands_.c, layout.type, axes_of(layout), Access::kRead, work_).read()
+            : read("C", operands_.c, layout.type, axes_of(layout));
+    for (size_t i = 0; i < values.size(); ++i) values[i] += times(operands_.beta, c[i]);
   }
 
-  float load(uintptr_t column, size_t i) const {
-    if (layout_.type == CUDA_R_32F) return reinterpret_cast<const float*>(column)[i];
-    const uint16_t bits = reinterpret_cast<const uint16_t*>(column)[i];
-    return layout_.type == CUDA_R_16F ? widen_f16(bits) : widen_bf16(bits);
-  }
-
-  void store(uintptr_t column, size_t i, float value) const {
-    if (layout_.type == CUDA_R_32F) {
-      reinterpret_cast<float*>(column)[i] = value;
-    } else {
-      reinterpret_cast<uint16_t*>(column)[i] =
-          layout_.type == CUDA_R_16F ? narrow_f16(value) : narrow_bf16(value);
+  void apply_epilogue(Numbers& values) const {
+    if (operation_.has_bias()) {
+      const Axes axes{{int64_t(rows_), 1}, {problem_.d.batch_count, operation_.bias_batch_stride}};
+      const Numbers bias = read("the bias", operation_.bias, problem_.bias_type(), axes);
+      const size_t matrix = rows_ * problem_.d.columns;
+      for (size_t i = 0; i < values.size(); ++i) values[i] += bias[i / matrix * rows_ + i % rows_];
     }
+    if (!(operation_.epilogue & (CUBLASLT_EPILOGUE_RELU | CUBLASLT_EPILOGUE_GELU))) return;
+    for (Number& value : values) value = activate(operation_.epilogue, value.real());
   }
 
-  const char* name_;
-  uintptr_t base_;
-  Layout layout_;
-  Span extent_;
-  Allocation* allocation_;
+  void write_amax(const Numbers& values) const {
+    double largest = 0;
+    for (Number value : values) largest = std::fmax(largest, std::fabs(value.real()));
+    const View amax("the maximum of D", operation_.d_amax, CUDA_R_32F, {}, Access::kWrite, work_);
+    amax.check_apart_from(d_);
+    amax.write({largest});
+  }
+
+  const Problem& problem_;
+  const Operands& operands_;
+  const Work& work_;
+  const Operation& operation_ = problem_.operation;
+  const size_t rows_ = problem_.d.rows;
+  const View d_{"D", operands_.d, problem_.d.type, axes_of(problem_.d), Access::kWrite, work_};
+  std::optional<View> workspace_;
 };
-
-// Sums in float32, in several chains, as the hardware does.
-float dot(const float* x, const float* y, size_t length) {
-  constexpr size_t kChains = 8;
-  float chains[kChains] = {};
-  size_t k = 0;
-  for (; k + kChains <= length; k += kChains) {
-    for (size_t chain = 0; chain < kChains; ++chain) chains[chain] += x[k + chain] * y[k + chain];
-  }
-  float sum = 0;
-  for (; k < length; ++k) sum += x[k] * y[k];
-  for (float chain : chains) sum += chain;
-  return sum;
-}
-
-float activate(uint32_t epilogue, float x) {
-  // The header says max(x, 0), which on a GPU turns NaN into 0.
-  if (epilogue & CUBLASLT_EPILOGUE_RELU) return std::fmax(x, 0.0f);
-  if (!(epilogue & CUBLASLT_EPILOGUE_GELU)) return x;
-  return 0.5 * x * (1 + std::tanh(std::sqrt(2 / M_PI) * (x + 0.044715 * x * x * x)));
-}
 
 }  // namespace
 
 void multiply(const Problem& problem, const Operands& operands, const Work& work) {
-  const Operation& operation = problem.operation;
-  const size_t rows = problem.d.rows, columns = problem.d.columns, depth = problem.depth();
-
-  const Matrix a("A", operands.a, problem.a, Access::kRead, work);
-  const Matrix b("B", operands.b, problem.b, Access::kRead, work);
-  const Matrix d("D", operands.d, problem.d, Access::kWrite, work);
-  d.check_apart_from_itself();
-  d.check_apart_from(a);
-  d.check_apart_from(b);
-  std::optional<Matrix> c, bias;
-  if (operands.beta != 0) {
-    c.emplace("C", operands.c, problem.c, Access::kRead, work);
-    if (operands.c != operands.d) d.check_apart_from(*c);
-  }
-  if (operation.has_bias()) {
-    Layout vector = problem.d;
-    vector.columns = 1;
-    vector.batch_stride = operation.bias_batch_stride;
-    d.check_apart_from(bias.emplace("the bias", operation.bias, vector, Access::kRead, work));
-  }
-  if (const Span workspace = operands.workspace; workspace.size() > 0) {
-    const Allocation& allocation = use(workspace, Access::kWrite, work);
-    std::memset(allocation.states_at(workspace.begin), kUnwritten, workspace.size());
-  }
-
-  for (int batch = 0; batch < problem.d.batch_count; ++batch) {
-    const std::vector<float> left = a.read(batch, operation.transform_a == CUBLAS_OP_N);
-    const std::vector<float> right = b.read(batch, operation.transform_b != CUBLAS_OP_N);
-    const std::vector<float> offsets = bias ? bias->read(batch) : std::vector<float>(rows);
-    std::vector<float> result = c ? c->read(batch) : std::vector<float>(rows * columns);
-    for (size_t j = 0; j < columns; ++j) {
-      for (size_t i = 0; i < rows; ++i) {
-        float& value = result[j * rows + i];
-        const float product = dot(&left[i * depth], &right[j * depth], depth);
-        value = activate(operation.epilogue,
-                         operands.alpha * product + operands.beta * value + offsets[i]);
-      }
-    }
-    d.write(batch, result);
-  }
+  Multiplication(problem, operands, work).run();
 }
 
 }  // namespace sim

@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "core/memory.h"
+#include "numeric/numbers.h"
 
 namespace sim {
 
@@ -19,7 +20,6 @@ struct Layout {
   int32_t batch_count = 1;
   int64_t batch_stride = 0;
 
-  size_t element_bytes() const { return type == CUDA_R_32F ? 4 : 2; }
   bool operator==(const Layout&) const = default;
 };
 
@@ -33,8 +33,15 @@ struct Operation {
   uintptr_t bias = 0;
   int64_t bias_batch_stride = 0;
   int32_t bias_type = -1;
+  uintptr_t a_scale = 0, b_scale = 0, d_scale = 0, d_amax = 0;
+  int32_t a_scale_mode = CUBLASLT_MATMUL_MATRIX_SCALE_SCALAR_32F;
+  int32_t b_scale_mode = CUBLASLT_MATMUL_MATRIX_SCALE_SCALAR_32F;
+  int8_t is_fast = 0;
 
   bool has_bias() const { return epilogue & CUBLASLT_EPILOGUE_BIAS; }
+  bool has_vector_scales() const {
+    return a_scale_mode == CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F;
+  }
 };
 
 struct Problem {
@@ -42,18 +49,24 @@ struct Problem {
   Layout a, b, c, d;
 
   uint64_t depth() const { return operation.transform_a == CUBLAS_OP_N ? a.columns : a.rows; }
+  int32_t bias_type() const {
+    if (!is_float8(a.type)) return d.type;
+    return c.type == CUDA_R_16F ? CUDA_R_16F : CUDA_R_16BF;
+  }
+  // Of every matrix's address, in bytes.
+  uint32_t least_alignment() const { return is_float8(a.type) ? 16 : a.type == CUDA_R_8I ? 4 : 1; }
 };
 
 // Throws a Refusal for what cuBLASLt forbids or the simulator does not model.
 void validate(const Problem& problem);
 
 struct Operands {
-  float alpha, beta;
+  Number alpha, beta;
   uintptr_t a, b, c, d;
   Span workspace;  // Empty if the algorithm needs none.
 };
 
-// D = epilogue(alpha op(A) op(B) + beta C + bias). Throws a Fault for a bad access.
+// D = scale epilogue(alpha scales op(A) op(B) + beta C + bias). Throws a Fault for a bad access.
 void multiply(const Problem& problem, const Operands& operands, const Work& work);
 
 }  // namespace sim

@@ -45,6 +45,7 @@ inline double rounded_part(double value, Precision precision) {
     case Precision::kBfloat16: return widen_bf16(narrow_bf16(value));
     case Precision::kFloat16: return widen_f16(narrow_f16(value));
     case Precision::kTf32: return without_last_bits(value, 13);
+    case Precision::kFastFloat8Sum: return without_last_bits(value, 10);
     case Precision::kTripleTf32: return without_last_bits(value, 2);
     case Precision::kFloat32: return float(value);
     default: return value;

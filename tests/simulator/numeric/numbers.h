@@ -20,7 +20,15 @@ Number load(int32_t type, const void* element);
 void store(int32_t type, void* element, Number value);  // float8 saturates.
 Number as_stored(int32_t type, Number value);
 
-enum class Precision { kBfloat16, kFloat16, kTf32, kTripleTf32, kFloat32, kFloat64 };
+enum class Precision {
+  kBfloat16,
+  kFloat16,
+  kTf32,
+  kFastFloat8Sum,
+  kTripleTf32,
+  kFloat32,
+  kFloat64,
+};
 
 Number rounded(Number value, Precision precision);
 
