@@ -10,7 +10,7 @@ from ..._core.primitives import Contract
 from ..._kernels.cpu.modes import lanes_for
 from ..contractions import lower_as_reduction, lower_by_parts, lower_without_scaling
 from ..routing import Route, route
-from . import contract_lanes, contract_tiles
+from . import contract_lanes, contract_stacks, contract_tiles
 from .modes import Product, extent
 
 
@@ -29,8 +29,9 @@ def routes_for(work: Contract) -> list[Route]:
     options: list[tuple[float, str, Callable[[Contract], None]]] = [
         (_reduction_cycles(product), "reduction", lower_as_reduction)
     ]
-    if best := contract_lanes.best_mode(product):
-        options.append((best[0], "lanes", functools.partial(contract_lanes.lower, mode=best[1])))
+    for planner, name in ((contract_lanes, "lanes"), (contract_stacks, "stacks")):
+        if best := planner.best_mode(product):
+            options.append((best[0], name, functools.partial(planner.lower, mode=best[1])))
     for swaps, name in ((False, "tiles"), (True, "swapped tiles")):
         cycles = contract_tiles.cycles(product.swapped() if swaps else product)
         options.append((cycles, name, functools.partial(contract_tiles.lower, swaps=swaps)))

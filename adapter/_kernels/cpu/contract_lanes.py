@@ -5,10 +5,9 @@ from __future__ import annotations
 from ..._core.arguments import Access
 from .arrays import Array, Span, Task
 from .language import Reg, Variable, builder, loop, smaller
-from .modes import OUT, A, B, Group, Numbers, Offsets
+from .modes import OUT, A, B, Group, Numbers, Offsets, block_count
 
 MAX_ROWS = MAX_DEPTH = 256
-_PREFETCH_BYTES = 1024
 
 
 def contract_lanes(
@@ -18,6 +17,7 @@ def contract_lanes(
     b: Array,
     sizes: list[Reg],
     blocks: list[Reg],
+    bytes_ahead: list[Reg],
     lanes: int,
     bypasses_cache: bool,
     tables: list[Reg],
@@ -40,7 +40,7 @@ def contract_lanes(
     firsts = [out.first._replace(access=Access.ALIGNED) if bypasses_cache else out.first]
     firsts += [a.first, b.first]
 
-    counts = (near_count + block_rows - 1) // block_rows, (width + piece - 1) // piece
+    counts = block_count(near_count, block_rows), block_count(width, piece)
     for index, block, number in task.indices(far_count, *counts):
         top, low = block * block_rows, number * piece
         high = smaller(low + piece, width)
@@ -59,8 +59,8 @@ def contract_lanes(
                         source._replace(pointer=source.pointer + terms.get(k))
                         for source, terms in ((left, a_terms), (right, b_terms))
                     ]
-                    for source in pair:
-                        source.prefetch(span, _PREFETCH_BYTES)
+                    for source, ahead in zip(pair, bytes_ahead, strict=True):
+                        source.prefetch(span, ahead)
                     x, y = (source.load(span) for source in pair)
                     total.value = factors.multiply_add(x, y, total.value)
                 target.store(span, total.value)

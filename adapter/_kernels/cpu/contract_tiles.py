@@ -35,15 +35,14 @@ from .language import (
     when,
 )
 from .maths import transpose
-from .modes import OUT, A, B, Group, Numbers, Offsets, lanes_for, overlap_last_vector
-from .target import LANES, TILE_ROWS
+from .modes import OUT, A, B, Group, Numbers, Offsets, block_count, lanes_for, overlap_last_vector
+from .target import LANES, TILE_ROWS, VECTOR_BYTES
 
 # Each row takes an address register.
 ROWS = min(TILE_ROWS, 8)
 MAX_ROWS, MAX_COLUMNS, MAX_DEPTH = 1056, 1024, 256
 # Rows of `a` are packed this many at a time.
 PACKED_ROWS = 96
-VECTOR_BYTES = 4 * LANES
 _UNROLL = 4
 _SCATTERED = -1 << 63
 
@@ -92,14 +91,14 @@ def contract_tiles(
 
     # A batch of small products builds its tables once.
     known_top, known_first, known_start = Variable(-1), Variable(-1), Variable(-1)
-    counts = _blocks(columns, block_columns), _blocks(rows, block_rows)
+    counts = block_count(columns, block_columns), block_count(rows, block_rows)
     for index, part, column_block, row_block in task.indices(batches, part_count, *counts):
         out_offset, a_offset, b_offset = batch.locate(index)
         target = out.first.pointer + (out_offset + part * part_bytes)
         a_base, b_base = a.first.pointer + a_offset, b.first.pointer + b_offset
         top, first = row_block * block_rows, column_block * block_columns
         height, width = smaller(block_rows, rows - top), smaller(block_columns, columns - first)
-        panels = _blocks(width, 2 * lanes)
+        panels = block_count(width, 2 * lanes)
         with when(~known_top.value.equals(top)):
             known_top.value = top
             left.tabulate(a_rows, A, top, height)
@@ -127,9 +126,9 @@ def contract_tiles(
             for row in loop(0, height, ROWS):
                 within = row % PACKED_ROWS
                 with when((packs_a > 0) & within.equals(0)):
-                    tiles = _blocks(smaller(height - row, PACKED_ROWS), ROWS)
+                    tiles = block_count(smaller(height - row, PACKED_ROWS), ROWS)
                     a_tables = a_rows.skip(row).pointer, a_terms.pointer
-                    count = _blocks(tiles * ROWS, per_strip)
+                    count = block_count(tiles * ROWS, per_strip)
                     pack(strips_of_a, strip, a_base, *a_tables, count, per_strip, deep)
                 starts = Offsets.on_stack(ROWS)
                 for is_packed in either(packs_a > 0):
@@ -281,7 +280,7 @@ def _pack(
     """strips[s, k, j] = source[across[s * step + j] + terms[k]], a square at a time."""
     across, terms = Offsets(across_table), Offsets(term_table)
     lanes, size = lanes_for(factors.dtype), factors.dtype.itemsize
-    squares, last = _blocks(depth, lanes), larger(depth - lanes, 0)
+    squares, last = block_count(depth, lanes), larger(depth - lanes, 0)
     # The inner loop follows the source's memory, and fetches for the next turn of the outer one.
     sideways = abs(across.get(1) - across.get(0)) < abs(terms.get(1) - terms.get(0))
     for outer in loop(0, select(sideways, squares, count)):
@@ -316,7 +315,3 @@ def _read_square(factors: Numbers, first: Reg, offsets: Offsets, ahead: Operand)
 def _store_vectors(pointer: Reg, vectors: Sequence[Reg]) -> None:
     for i, values in enumerate(vectors):
         store(pointer + i * VECTOR_BYTES, values)
-
-
-def _blocks(count: Reg, size: Operand) -> Reg:
-    return (count + size - 1) // size

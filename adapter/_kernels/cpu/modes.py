@@ -29,7 +29,7 @@ from .language import (
     when,
     while_,
 )
-from .target import LANES
+from .target import LANES, VECTOR_BYTES
 
 OUT, A, B = range(3)
 _MAX_RANK = 64
@@ -40,7 +40,11 @@ _SLACK = 4 * LANES + 16
 
 def lanes_for(dtype: DType) -> int:
     """How many elements of `dtype` a register holds, once they are widened for arithmetic."""
-    return 4 * LANES // compute_type(dtype).itemsize
+    return VECTOR_BYTES // compute_type(dtype).itemsize
+
+
+def block_count(count: Reg, size: Operand) -> Reg:
+    return (count + size - 1) // size
 
 
 class Numbers(NamedTuple):

@@ -1,0 +1,226 @@
+"""Each of the CPU's routes on layouts and sizes that its estimate might never choose it for."""
+
+import math
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import adapter as ad
+from adapter._backends import backend_for
+from adapter._backends.cpu import compiler, contracting
+from adapter._core.primitives import Contract
+from adapter._core.program import Program
+from adapter._core.value import Buffer, Value
+
+ROUTES = ["tiles", "swapped tiles", "lanes"]
+GROUPS = {"batch": "pq", "left": "abc", "right": "ijk", "summed": "xyz"}
+SIZES = [1, 2, 3, 4, 5, 7, 8, 9, 16, 17, 24, 33, 70]
+
+
+def contract(route, equation, a, b, out):
+    """Run one route on NumPy's memory. False if it does not offer itself for this work."""
+    inputs, output = equation.split("->")
+    terms = inputs.split(",")
+    sizes = dict(zip(terms[0] + terms[1], a.shape + b.shape, strict=True))
+    labels = output + "".join(label for label in sizes if label not in output)
+    program, addresses = Program("test", backend_for(ad.Device("cpu"))), {}
+
+    def value(x, own, axes):
+        address = x.ctypes.data
+        buffer = Buffer("operand", min(address & -address, 64), argument=len(addresses))
+        addresses[buffer] = address
+        strides = {label: step // x.itemsize for label, step in zip(own, x.strides, strict=True)}
+        shape, steps = tuple(sizes[n] for n in axes), tuple(strides.get(n, 0) for n in axes)
+        return Value(program, buffer, 0, getattr(ad, x.dtype.name), shape, steps)
+
+    work = Contract(
+        value(out, output, output), value(a, terms[0], labels), value(b, terms[1], labels)
+    )
+    lower = {each.name: each.lower for each in contracting.routes_for(work)}.get(route)
+    if lower is None:
+        return False
+    program.lower()
+    lower(work)
+    temporaries = {}
+    for launch in program.launches:
+        for x in launch.operands:
+            if x.buffer not in addresses:
+                memory = temporaries[x.buffer] = np.full(x.buffer.nbytes + 320, 0xFF, np.uint8)
+                addresses[x.buffer] = -(-memory.ctypes.data // 64) * 64
+        launch.run(*(addresses[x.buffer] + x.offset for x in launch.operands))
+    for buffer, memory in temporaries.items():
+        assert (memory[addresses[buffer] - memory.ctypes.data + buffer.nbytes :] == 0xFF).all()
+    return True
+
+
+def values(rng, shape, dtype):
+    dtype = np.dtype(dtype)
+    if dtype.kind == "b":
+        return rng.random(shape) < 0.2
+    if dtype.kind in "iu":
+        return rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
+    return rng.standard_normal(shape).astype(dtype)
+
+
+def strided(rng, shape, dtype, may_repeat):
+    """Memory, and a view of it with steps, gaps and reversals, or else a dense one."""
+    is_plain = rng.random() < 0.5
+    strides, reach = [0] * len(shape), 1
+    for axis in rng.permutation(len(shape)):
+        strides[axis] = reach if is_plain else reach * rng.choice([1, 1, 1, 2, -1])
+        reach = abs(strides[axis]) * shape[axis] + (0 if is_plain else rng.choice([0, 0, 3]))
+        if may_repeat and not is_plain and rng.random() < 0.15:
+            strides[axis] = rng.choice([0, 1])
+    spans = [step * (size - 1) for step, size in zip(strides, shape, strict=True)]
+    memory = values(rng, sum(map(abs, spans)) + 33, dtype)
+    first = memory[16 - sum(min(span, 0) for span in spans) :]
+    steps = [step * memory.itemsize for step in strides]
+    return memory, np.ndarray(shape, dtype, memory, first.ctypes.data - memory.ctypes.data, steps)
+
+
+def random_equation(rng):
+    while True:
+        labels = {group: some[: rng.integers(len(some) + 1)] for group, some in GROUPS.items()}
+        sizes = {label: int(rng.choice(SIZES)) for label in "".join(labels.values())}
+        if labels["summed"] and math.prod(sizes.values()) < 300_000:
+            batch, left, right, summed = labels.values()
+            return f"{batch}{left}{summed},{batch}{right}{summed}->{batch}{left}{right}", sizes
+
+
+def assert_right(equation, a, b, out):
+    if out.dtype.kind in "biu":
+        np.testing.assert_array_equal(out, np.einsum(equation, a, b))
+        return
+    a, b = a.astype(np.float64), b.astype(np.float64)
+    expected = np.einsum(equation, a, b, optimize=True)
+    magnitude = np.einsum(equation, abs(a), abs(b), optimize=True)
+    # A few roundings of the terms' magnitudes, and one of the result.
+    noise = 8 * np.finfo(np.float64 if out.dtype == np.float64 else np.float32).eps
+    limits = ml_dtypes.finfo(out.dtype)
+    allowed = noise * magnitude + float(limits.eps) / 2 * abs(expected)
+    error = abs(out.astype(np.float64) - expected)
+    assert (error <= allowed + float(limits.smallest_subnormal)).all(), equation
+
+
+def check(rng, route, equation, sizes, dtype, result=None, is_dense=False):
+    shapes = [[sizes[n] for n in term] for term in equation.replace("->", ",").split(",")]
+    if is_dense:
+        a, b = (values(rng, shape, dtype) for shape in shapes[:2])
+        memory = out = values(rng, shapes[2], result or dtype)
+    else:
+        a, b = (strided(rng, shape, dtype, may_repeat=True)[1] for shape in shapes[:2])
+        memory, out = strided(rng, shapes[2], result or dtype, may_repeat=False)
+    before, old = memory.copy(), out.copy()
+    if not contract(route, equation, a, b, out):
+        return False
+    assert_right(equation, a, b, out)
+    out[...] = old
+    assert memory.tobytes() == before.tobytes()
+    return True
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_random_layouts(route):
+    rng = np.random.default_rng(ROUTES.index(route))
+    assert sum(check(rng, route, *random_equation(rng), np.float32) for _ in range(300)) > 150
+
+
+@pytest.mark.parametrize(
+    ("dtype", "result"),
+    [
+        (np.float64, None),
+        (np.float16, None),
+        (ml_dtypes.bfloat16, None),
+        (ml_dtypes.bfloat16, np.float32),
+        (np.int8, None),
+        (np.uint32, None),
+        (np.int64, None),
+        (np.bool_, None),
+    ],
+)
+def test_other_dtypes(dtype, result):
+    rng = np.random.default_rng(0)
+    for route in ROUTES:
+        cases = [random_equation(rng) for _ in range(4 if route == "lanes" else 40)]
+        cases.append(("ik,kj->ij", {"i": 7, "j": 150, "k": 3 if route == "lanes" else 600}))
+        assert any([check(rng, route, *case, dtype, result) for case in cases])  # noqa: C419
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.float16])
+@pytest.mark.parametrize("equation", ["ik,kj->ij", "ki,jk->ij", "ik,jk->ji"])
+@pytest.mark.parametrize(
+    ("i", "j", "k"), [(2200, 19, 300), (101, 2100, 20), (203, 530, 515), (5, 9, 70_001)]
+)
+def test_many_blocks_and_parts(i, j, k, equation, dtype):
+    sizes = {"i": i, "j": j, "k": k}
+    assert check(np.random.default_rng(0), "tiles", equation, sizes, dtype, is_dense=True)
+
+
+@pytest.mark.parametrize(
+    ("equation", "sizes"),
+    [
+        ("ncx,dc->ndx", {"n": 2, "c": 3, "d": 5, "x": 9001}),
+        ("bij,bjk->bik", {"b": 1001, "i": 3, "j": 4, "k": 5}),
+        ("nc,nc->n", {"n": 40_003, "c": 2}),
+    ],
+)
+def test_many_pieces(equation, sizes):
+    assert check(np.random.default_rng(0), "lanes", equation, sizes, np.float32, is_dense=True)
+
+
+def test_a_result_that_bypasses_the_cache():
+    rng = np.random.default_rng(0)
+    a, b = values(rng, (2, 1 << 20), np.float32), values(rng, (4, 2), np.float32)
+    out = np.from_dlpack(ad.empty(4, 1 << 20))
+    assert contract("lanes", "cx,dc->dx", a, b, out)
+    assert_right("cx,dc->dx", a, b, out)
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_infinity_and_nan_reach_only_their_own_results(route):
+    a, b = np.ones((13, 11), np.float32), np.ones((11, 21), np.float32)
+    a[12, 10], a[3, 0], b[10, 20], b[5, 2] = np.inf, np.nan, np.inf, -np.inf
+    out = np.zeros((13, 21), np.float32)
+    assert contract(route, "ik,kj->ij", a, b, out)
+    np.testing.assert_array_equal(out, np.einsum("ik,kj->ij", a, b))
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_offsets_past_32_bits(route):
+    rng = np.random.default_rng(0)
+    memory = np.from_dlpack(ad.empty(3, 2**30 + 64, dtype=ad.float16))
+    a, b, out = memory[:, :3], memory[:, 16:56], memory[:, 64:104]
+    a[...], b[...] = values(rng, a.shape, np.float16), values(rng, b.shape, np.float16)
+    assert contract(route, "ik,kj->ij", a, b, out)
+    assert_right("ik,kj->ij", a, b, out)
+
+
+def test_a_long_sum_keeps_its_accuracy():
+    a, b = np.full((3, 3_000_000), 0.1, np.float32), np.ones((2, 3_000_000), np.float32)
+    out = np.zeros((3, 2), np.float32)
+    assert contract("tiles", "ik,jk->ij", a, b, out)
+    np.testing.assert_allclose(out, 3_000_000 * float(a[0, 0]), rtol=1e-5)
+
+
+@pytest.mark.parametrize(("i", "j", "k"), [(300, 200, 700), (20, 30, 9000)])
+def test_results_do_not_depend_on_the_threads(i, j, k):
+    rng, before, results = np.random.default_rng(0), ad.get_num_threads(), set()
+    a, b = values(rng, (i, k), np.float32), values(rng, (k, j), np.float32)
+    try:
+        for threads in (1, 2, 5):
+            ad.set_num_threads(threads)
+            out = np.zeros((i, j), np.float32)
+            assert contract("tiles", "ik,kj->ij", a, b, out)
+            results.add(out.tobytes())
+    finally:
+        ad.set_num_threads(before)
+    assert len(results) == 1
+
+
+def test_no_size_or_layout_compiles_another_tile_kernel():
+    rng = np.random.default_rng(5)
+    for _ in range(20):
+        check(rng, "tiles", *random_equation(rng), np.float32)
+    forms = [forms for kernel, forms in compiler._addresses if kernel.__name__ == "contract_tiles"]
+    assert len(forms) == len({(out.dtype, a.dtype) for out, a, *_ in forms}) > 0
