@@ -169,6 +169,22 @@ def test_many_pieces(equation, sizes):
     assert check(np.random.default_rng(0), "lanes", equation, sizes, np.float32, is_dense=True)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "result"),
+    [(np.float32, None), (np.float64, None), (np.float16, np.float32), (np.bool_, None)],
+)
+def test_a_batch_mode_that_is_the_fastest(dtype, result):
+    rng = np.random.default_rng(0)
+    for equation, sizes in [
+        ("ikc,jkc->ijc", {"i": 261, "j": 101, "k": 3, "c": 17}),
+        ("ikc,kjc->cji", {"i": 9, "j": 7, "k": 131, "c": 21}),
+        ("xbikc,kjbxc->ibjc", {"i": 5, "j": 2, "k": 9, "c": 16, "x": 10, "b": 3}),
+        ("kc,kc->c", {"k": 70, "c": 33}),
+    ]:
+        assert check(rng, "stacks", equation, sizes, dtype, result, is_dense=True)
+    assert sum(check(rng, "stacks", *random_equation(rng), dtype, result) for _ in range(150))
+
+
 def test_a_result_that_bypasses_the_cache():
     rng = np.random.default_rng(0)
     a, b = values(rng, (2, 1 << 20), np.float32), values(rng, (4, 2), np.float32)

@@ -14,7 +14,9 @@ from .modes import Product, extent
 # An item has about this many products, so what its rows share stays in the L1 or L2 cache.
 _ITEM_PRODUCTS = 1 << 15
 _MIN_PIECE = 256
-_PREFETCH_BYTES = 1024
+_PREFETCH_BYTES = 512
+# With more streams than this, prefetching was slower than leaving it to the hardware.
+_FEW_STREAMS = 4
 
 
 def best_mode(product: Product) -> tuple[float, Mode] | None:
@@ -73,7 +75,7 @@ def lower(work: Contract, mode: Mode) -> None:
         *product.rows(mode),
         [extent(far), extent(near), mode.size, depth],
         [block_rows, piece],
-        [_bytes_ahead(product, mode, others, operand) for operand in ("a", "b")],
+        _PREFETCH_BYTES if depth <= _FEW_STREAMS else 0,
         Constant(lanes),
         Constant(bypasses_cache),
     ]
@@ -85,16 +87,6 @@ def lower(work: Contract, mode: Mode) -> None:
         work=out.numel * (depth + 1),
         tables=[product.table(group) for group in (far, near, summed)],
     )
-
-
-def _bytes_ahead(product: Product, mode: Mode, others: list[Mode], operand: str) -> int:
-    """Where to prefetch: further along a long row, or else in a later row."""
-    size = product.a.dtype.itemsize
-    steps: list[int] = [getattr(other, operand) * size for other in others]
-    step = next(filter(None, reversed(steps)), 0)
-    if not step or mode.size * size > 16 * _PREFETCH_BYTES:
-        return _PREFETCH_BYTES
-    return step * ceil_div(_PREFETCH_BYTES, abs(step))
 
 
 def _blocks(modes: list[Mode], limit: int) -> tuple[list[Mode], list[Mode], int]:

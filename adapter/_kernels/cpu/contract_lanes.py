@@ -17,7 +17,7 @@ def contract_lanes(
     b: Array,
     sizes: list[Reg],
     blocks: list[Reg],
-    bytes_ahead: list[Reg],
+    bytes_ahead: Reg,
     lanes: int,
     bypasses_cache: bool,
     tables: list[Reg],
@@ -59,8 +59,8 @@ def contract_lanes(
                         source._replace(pointer=source.pointer + terms.get(k))
                         for source, terms in ((left, a_terms), (right, b_terms))
                     ]
-                    for source, ahead in zip(pair, bytes_ahead, strict=True):
-                        source.prefetch(span, ahead)
+                    for source in pair:
+                        source.prefetch(span, bytes_ahead)
                     x, y = (source.load(span) for source in pair)
                     total.value = factors.multiply_add(x, y, total.value)
                 target.store(span, total.value)
