@@ -15,7 +15,7 @@ from ..._core.reducing import Combine, Reduce
 from ..._core.value import Value
 from ..contractions import Mode, Modes, modes_of
 
-_UNIT = Mode(1, 0, 0, 0)
+UNIT = Mode(1, 0, 0, 0)
 
 
 class Product(NamedTuple):
@@ -41,11 +41,11 @@ class Product(NamedTuple):
         """The words of the kernels' `Group`."""
         result, factor = self.out.dtype.itemsize, self.a.dtype.itemsize
         words = [len(group) or 1]
-        for size, out, a, b in reversed(group or [_UNIT]):
+        for size, out, a, b in reversed(group or [UNIT]):
             words += size, out * result, a * factor, b * factor
         return words
 
-    def rows(self, mode: Mode = _UNIT) -> list[Value]:
+    def rows(self, mode: Mode = UNIT) -> list[Value]:
         """The first row of each operand, along a mode."""
         operands = self.out, self.a, self.b
         return [x.restride((mode.size,), (s,)) for x, s in zip(operands, mode[1:], strict=True)]
