@@ -1,9 +1,12 @@
 """Fixtures for the tests that call the driver directly."""
 
+import contextlib
+
 import numpy as np
 import pytest
 from cuda.bindings import driver
 
+from tests import simulator
 from tests.simulator.arrays import array, checked, primary_context
 
 
@@ -22,3 +25,14 @@ def zeros(context):
     result.stream.synchronize()
     yield result
     checked(driver.cuCtxSynchronize())
+
+
+@pytest.fixture
+def cutensor(context):
+    """A cuTENSOR handle on device 0."""
+    from tests.simulator.tensor_operations import Library
+
+    handles = simulator.live_handles()
+    with contextlib.ExitStack() as cleanup:
+        yield Library(cleanup)
+    assert simulator.live_handles() == handles

@@ -50,6 +50,32 @@ for threads in (128, 129):
     print(x.get().sum())
 """
 
+ASK_FOR_CUTENSOR = """
+from nvmath.bindings import cutensor
+from tests import simulator
+simulator.install()
+try:
+    print(cutensor.get_version())
+except RuntimeError as error:
+    print(type(error).__name__)
+"""
+
+TRY_NEW_TYPES = """
+import contextlib
+import numpy as np
+from cuda.bindings import driver
+from tests import simulator
+from tests.simulator import arrays, tensor_operations, test_cublaslt as lt
+driver.cuCtxSetCurrent(arrays.primary_context(0))
+product = lt.Product(contextlib.ExitStack(), *lt.narrow_operands(), "f", (1, 0))
+with lt.refused("float8 needs capability 8.9"):
+    product.plan()
+library, values = tensor_operations.Library(contextlib.ExitStack()), [np.ones(2, "f")] * 3
+library.operation("contraction", "i i i", values, compute="TF32")
+with tensor_operations.refused("no such combination"):
+    library.operation("contraction", "i i i", values, compute="9X16BF")
+"""
+
 
 def run_python(*arguments, **variables):
     command = [sys.executable, *arguments]
@@ -76,6 +102,25 @@ def test_machine_with_no_device():
     code = "from cuda.bindings import driver; print(driver.cuInit(0)[0].name)"
     child = run_python("-c", code, **simulator.environment(devices=0))
     assert child.stdout == "CUDA_ERROR_NO_DEVICE\n"
+
+
+def test_machine_without_cutensor():
+    child = run_python("-c", ASK_FOR_CUTENSOR, **simulator.environment(cutensor=False))
+    assert child.stdout.endswith("NotFoundError\n"), child.stderr
+    with pytest.raises(RuntimeError, match="already loaded"):
+        simulator.install(cutensor=False)
+
+
+def test_installed_cutensor_is_hidden(tmp_path, monkeypatch):
+    (tmp_path / "cutensor").mkdir()
+    monkeypatch.syspath_prepend(tmp_path)
+    child = run_python("-c", ASK_FOR_CUTENSOR, **simulator.environment(cutensor=False))
+    assert child.stdout == "FunctionNotFoundError\n", child.stderr
+
+
+def test_older_device_lacks_the_newer_types():
+    child = run_python("-c", TRY_NEW_TYPES, **simulator.environment(capability=(8, 6)))
+    assert child.returncode == 0, child.stderr
 
 
 def test_host_crashes_on_device_memory():

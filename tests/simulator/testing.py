@@ -6,7 +6,7 @@ import hashlib
 import json
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -78,6 +78,19 @@ def replayed(stream: Stream) -> Iterator[None]:
     checked(driver.cuGraphDestroy(graph))
     stream.submit(driver.cuGraphLaunch, executable)
     checked(driver.cuGraphExecDestroy(executable))
+
+
+def is_rigged_slow(stream: Stream, work: Callable[[], object]) -> bool:
+    """Whether events around the work see the minute that `fastest` adds."""
+    start, end = (checked(driver.cuEventCreate(0)) for _ in range(2))
+    checked(driver.cuEventRecord(start, stream.handle))
+    work()
+    checked(driver.cuEventRecord(end, stream.handle))
+    checked(driver.cuEventSynchronize(end))
+    milliseconds = checked(driver.cuEventElapsedTime(start, end))
+    for event in (start, end):
+        checked(driver.cuEventDestroy(event))
+    return milliseconds >= 60_000
 
 
 def launch(
