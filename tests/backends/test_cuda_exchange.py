@@ -345,7 +345,9 @@ def test_exchanges_leave_no_memory_and_no_events():
         ad.synchronize()
         return simulator.live_allocations(), simulator.live_handles()
 
-    assert exchange() == exchange()
+    # The counts may fall: `synchronize` has an event for each stream, and earlier tests' ones go.
+    (allocations, events), (later_allocations, later_events) = exchange(), exchange()
+    assert later_allocations <= allocations and later_events <= events
 
 
 @pytest.mark.sim

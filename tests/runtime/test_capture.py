@@ -315,6 +315,7 @@ def test_a_replay_is_one_graph_launch_that_never_blocks_and_leaks_nothing():
         ad.synchronize()
         return simulator.live_allocations(), simulator.live_handles(), simulator.live_streams()
 
+    gc.collect()  # Earlier tests' streams would go in between.
     assert live_after_use() == live_after_use()
 
 
