@@ -120,6 +120,10 @@ def norm(
     elif p == 2:
         square = A * A + B * B if x.dtype.is_complex else A * A
         reduction.reduce(out, Combine.SUM, square, parts, _holds_squares(dtype), f.sqrt(TOTAL))
+    elif abs(p) < 1:
+        total = reduction.temporary(compute)
+        reduction.reduce(total, Combine.SUM, f.power(size, p), parts, compute)
+        x.program.map(out, f.power(A, 1 / p), total, compute=float64)
     else:
         # In units of the value that counts most, no power overflows and the sum is at least 1.
         unit, total = reduction.temporary(compute), reduction.temporary(compute)

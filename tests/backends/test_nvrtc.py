@@ -45,10 +45,8 @@ def hand_written():
         x.softmax(), x.add_rms_norm(x, weight=x[0])
     x = empty(2, 40000, dtype=ad.float32)
     x.argmax(-1), x.add_rms_norm(x, x, x, [], x[0], empty(40000), x[0], activation="gelu")
-    for x in (empty(4096, 4096), empty(4096, 4096, dtype=ad.int8)):
-        x.max(0), x.cummax(0)
-    x = empty(64, 4096, dtype=ad.float32)
-    x.sum(0), x.var(1), x.reshape(-1, 2).sum(1), x.cumsum(1)
+    x, small = empty(64, 4096), empty(64, 4096, dtype=ad.int8)
+    x.var(0), x.cumsum(1), small.max(0), small.cummax(0)
     heads = empty(2, 8, 300, 128)
     heads.rotary_embedding(ids, table, table), heads[..., ::2].rotary_embedding(mode="interleaved")
     ops.embedding(ids, table), table.index_copy_(0, ids, empty(300, 64, dtype=ad.float32))
@@ -144,9 +142,10 @@ def test_memory_bound_kernels_move_16_bytes_at_a_time():
         x, table = empty(64, 4096), empty(64, 64)
         x.add_rms_norm(x, weight=x[0]), x.swiglu(), x.softmax()
         x.reshape(1, 32, 64, 128).rotary_embedding(None, table, table)
+        x[:16].sum(0), x.reshape(-1, 2).sum(1), x.cumsum(1), x[:16].cumsum(0)
 
     listings = listings_of(calls)
-    assert len(listings) == 4
+    assert len(listings) == 8
     for ptx in listings:
         accesses = re.findall(r"\b(?:ld|st)\.global\S*", ptx)
         assert accesses and all(re.search(r"\.v4\.[ubf]32", access) for access in accesses)

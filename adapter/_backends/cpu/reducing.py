@@ -110,7 +110,7 @@ def _launch_fold(
 
 
 def lower_scan(work: Scan) -> None:
-    walk = ScanWalk(work, narrowest=LANES)
+    walk = ScanWalk(work, narrowest=2)
     items = walk.kept_rows * ceil_div(walk.width, scan.TILE)
     # In order, a zero stays zero. A later part's own product could overflow, and make it NaN.
     is_serial = work.fold in (Fold.PRODUCT, Fold.COMPLEX_PRODUCT)
@@ -118,7 +118,11 @@ def lower_scan(work: Scan) -> None:
     parts = 1 if is_serial or items >= 4 else work.out.numel // items // (2 * _MIN_PART)
     part_length = round_up(ceil_div(walk.length, min(max(parts, 1), _WANTED_ITEMS)), LANES)
     carries = walk.carries(part_length)
-    lanes = LANES if walk.across or not (is_serial or work.fold.searches) else 1
+    is_dense = all(x.has_dense_rows for x in (*walk.inputs, *walk.outs))
+    if walk.across:
+        lanes = _lanes(walk.width)
+    else:
+        lanes = _lanes(walk.length) if is_dense and not (is_serial or work.fold.searches) else 1
     launch(
         work.out.program,
         scan.scan_across if walk.across else scan.scan_along,
@@ -131,6 +135,7 @@ def lower_scan(work: Scan) -> None:
         ],
         items=items * ceil_div(walk.length, part_length),
         work=2 * work.out.numel * work.fold.size,
+        streams=walk.outs if lanes == LANES else (),
     )
 
 

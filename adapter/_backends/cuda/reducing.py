@@ -19,11 +19,12 @@ from .runtime import runtime_of
 
 _THREADS = 256
 _THREADS_PER_MULTIPROCESSOR = 2048
-# Packs that a thread loads before it uses any, and the fewest that are worth a part of their own.
+# Packs that a thread loads in a step, before it uses any.
 _UNROLL = 4
-_MIN_PART_STEPS = 8
-# Each thread's running float sums are rounded once for every _UNROLL of these.
-_MAX_FLOAT_STEPS = 256
+# A thread finds its place and joins its team in about the time of two steps.
+_MIN_STEPS, _AMPLE_STEPS = 2, 8
+# A thread's running float sums are rounded once a step.
+_MAX_FLOAT_STEPS = 64
 _SECTOR_BYTES = 32
 
 
@@ -50,25 +51,28 @@ def lower_folding(work: Folding) -> None:
     walk = axes.walk(_waste)
     across, length = not walk.row.is_reduced, _pack_length(walk.arrays)
     packs, rows = ceil_div(walk.width, length), walk.reduced_rows
+    unroll = _unroll(walk.arrays, length) if walk.group == 1 else 1
     wide, deep = _team_across(walk, packs) if across else _team_along(walk, packs)
-    tiles = ceil_div(packs, wide)
+    is_tall = across or (rows > deep and packs % (wide * unroll) > 0 and packs < 4 * wide * unroll)
+    tiles = ceil_div(packs, wide if is_tall else wide * unroll)
     teams = walk.kept_rows * (tiles if across else 1)
-    steps = ceil_div(rows, deep) * (1 if across else tiles)
-    # Two rounds of resident threads even out the multiprocessors' loads.
+    steps = ceil_div(rows, deep * unroll if is_tall else deep) * (1 if across else tiles)
+    # Several rounds of resident threads even out the multiprocessors' loads.
     wanted = 2 * _resident_threads(work.out) // (teams * wide * deep)
-    part_steps = max(round_up(ceil_div(steps, max(wanted, 1)), _UNROLL), _MIN_PART_STEPS)
+    part_steps = max(ceil_div(steps, max(wanted, 1)), _MIN_STEPS)
+    if steps <= _AMPLE_STEPS:
+        part_steps = steps  # Quicker than a second launch.
     if work.fold.adds and work.compute.is_floating_point:
         part_steps = min(part_steps, _MAX_FLOAT_STEPS)
     parts = ceil_div(steps, part_steps)
-    unroll = _unroll(walk.arrays, length) if walk.group == 1 else 1
     terms = (*work.terms, IDENTITY, IDENTITY)[:2]
 
     def launch_parts(results: Results) -> None:
-        options = (length, unroll, across, walk.group, int(work.fold), len(work.terms))
+        options = (length, unroll, is_tall, across, walk.group, int(work.fold), len(work.terms))
         arguments: list[Argument] = [*map(Constant, options), Constant(work.compute)]
         arguments += map(Constant, (*terms, results.finish or IDENTITY))
         arguments += [walk.kept, walk.reduced, walk.width]
-        arguments += [[_bits(wide), _bits(deep), tiles, parts, min(part_steps, steps)]]
+        arguments += [[_bits(wide), _bits(deep), tiles, parts, ceil_div(steps, parts)]]
         arguments += [results.full_count, *padded(results.outs), walk.positions, *walk.inputs]
         launch(
             work.out.program,
@@ -93,11 +97,10 @@ def _waste(axes: Axes, row: Axis) -> float:
 
 
 def _team_along(walk: Walk, packs: int) -> tuple[int, int]:
-    """How many threads wide and deep a team is. Each should have _UNROLL packs to load."""
+    """How many threads wide and deep a team is."""
     rows = walk.reduced_rows
-    size = min(next_power_of_two(ceil_div(packs * rows, _UNROLL)), _THREADS)
-    if walk.kept_rows * 32 >= 2 * _resident_threads(walk.work.out) and packs * rows <= 2048:
-        size = min(size, 32)  # There are plenty of outputs, and a warp needs no barrier.
+    size = _team_size(walk, walk.kept_rows, packs * rows, _THREADS)
+    size = max(size, min(next_power_of_two(packs // _UNROLL), 8))  # Whole lines, where rows allow.
     # A square tile serves both an input that lies along the row and one that lies across it.
     wide = min(next_power_of_two(packs), 8 if walk.has_crossed_input else size, size)
     deep = min(size // wide, next_power_of_two(rows))
@@ -105,10 +108,15 @@ def _team_along(walk: Walk, packs: int) -> tuple[int, int]:
 
 
 def _team_across(walk: Walk, packs: int) -> tuple[int, int]:
-    wide, rows = min(next_power_of_two(packs), 32), walk.reduced_rows
-    if rows <= 64 and walk.kept_rows * packs >= _resident_threads(walk.work.out):
-        return wide, 1
-    return wide, min(_THREADS // wide, next_power_of_two(ceil_div(rows, _UNROLL)))
+    wide = min(next_power_of_two(packs), 32)
+    return wide, _team_size(walk, walk.kept_rows * packs, walk.reduced_rows, _THREADS // wide)
+
+
+def _team_size(walk: Walk, outputs: int, loads: int, most: int) -> int:
+    """How many threads share the loads of an output: few, unless that leaves the GPU idle."""
+    filling = ceil_div(2 * _resident_threads(walk.work.out), outputs)
+    size = max(loads // (_UNROLL * _AMPLE_STEPS), min(filling, ceil_div(loads, _UNROLL)))
+    return min(next_power_of_two(size), most)
 
 
 def lower_scan(work: Scan) -> None:
@@ -119,14 +127,16 @@ def lower_scan(work: Scan) -> None:
         threads, step = walk.kept_rows * ceil_div(walk.width, length), _UNROLL
         options, last = (length, _unroll(walk.inputs, length)), walk.width
     else:
-        team = min(next_power_of_two(ceil_div(walk.length, length)), _THREADS)
+        length = max(length, 8)  # Spreads the cost of the team's scan over more elements.
+        most = 32 if 32 * walk.kept_rows >= resident else _THREADS  # A warp needs no barrier.
+        team = min(next_power_of_two(ceil_div(walk.length, length)), most)
         threads, step = walk.kept_rows * team, team * length
         options, last = (length,), _bits(team)
     # Parts cost a second reading of the input, so they are for work that leaves the GPU idle.
     wanted = 2 * resident // threads if 4 * threads <= resident else 1
     part_length = round_up(ceil_div(walk.length, wanted), step)
     if wanted > 1:
-        part_length = min(max(part_length, _MIN_PART_STEPS * step), round_up(walk.length, step))
+        part_length = min(max(part_length, _AMPLE_STEPS * step), round_up(walk.length, step))
     parts, carries = ceil_div(walk.length, part_length), walk.carries(part_length)
     launch(
         work.out.program,

@@ -115,6 +115,18 @@ struct Place {
   int live;
 };
 
+template <class Input>
+constexpr bool has_whole_rows = false;
+template <class T, int RANK>
+constexpr bool has_whole_rows<Array<T, RANK, Access::whole>> = true;
+
+// How many of a pack's N elements exist. With whole rows it is all or none, which saves N tests.
+template <int N, class... Inputs>
+DEVICE int live_of(int left) {
+  if constexpr ((has_whole_rows<Inputs> || ...)) return left > 0 ? N : 0;
+  else return smaller(left, N);
+}
+
 template <class T>
 struct Repeated {
   T value;

@@ -1,8 +1,8 @@
 // Reductions. Inputs have the axes (kept, reduced, row), and results (part, kept, row).
 //
-// A team of threads is 2^wide_bits packs wide and 2^deep_bits rows deep, and each *step* reads one
-// such tile. The shape is an argument, so one kernel serves every size. States combine in a fixed
-// order, so results repeat bit for bit.
+// A team of threads is 2^wide_bits packs wide and 2^deep_bits rows deep. In each *step* it reads a
+// tile of UNROLL times that. The shape is an argument, so one kernel serves every size. States
+// combine in a fixed order, so results repeat bit for bit.
 #include "folds.cuh"
 
 struct Sharing {
@@ -50,8 +50,8 @@ template <int N, int TERMS, class FirstTerm, class SecondTerm, class S, int STAT
 DEVICE void absorb(S (&states)[STATES], const Place<RANK> (&places)[UNROLL],
                    const Positions& positions, const Batches&... batches) {
   constexpr int SHARE = N / STATES;
-  // Sums of this round alone, so that the running ones are rounded once a round.
-  S round[STATES];
+  // This step's own sums, so that the running ones are rounded once a step.
+  S step[STATES];
 #pragma unroll
   for (int u = 0; u < UNROLL; ++u) {
     int64 position = 0, stride = 0;
@@ -71,16 +71,17 @@ DEVICE void absorb(S (&states)[STATES], const Place<RANK> (&places)[UNROLL],
         const S both = is_present<Positions> ? own.then(next) : own.with(next);
         own = S::choose(i < places[u].live, i == s * SHARE ? next : both, own);
       }
-      round[s] = u ? round[s].with(own) : own;
+      step[s] = u ? step[s].with(own) : own;
     }
   }
 #pragma unroll
-  for (int s = 0; s < STATES; ++s) states[s] = states[s].with(round[s]);
+  for (int s = 0; s < STATES; ++s) states[s] = states[s].with(step[s]);
 }
 
 // ACROSS means that the row is kept: a thread then has N outputs, each of GROUP neighbours in
-// every row. Otherwise the row is reduced too, and a team has one output.
-template <int THREADS, int N, int UNROLL, bool ACROSS, int GROUP, int FOLD, int TERMS,
+// every row. Otherwise the row is reduced too, and a team has one output. A TALL tile is UNROLL
+// teams deep, and any other that many wide.
+template <int THREADS, int N, int UNROLL, bool TALL, bool ACROSS, int GROUP, int FOLD, int TERMS,
           class Compute, class FirstTerm, class SecondTerm, class Finish, int KEPT, int REDUCED,
           class Out, class Second, class Positions, class... Inputs>
 DEVICE void reduce(const Extents<KEPT>& kept, const Extents<REDUCED>& reduced, int64 width,
@@ -104,20 +105,27 @@ DEVICE void reduce(const Extents<KEPT>& kept, const Extents<REDUCED>& reduced, i
   S states[STATES];
 #pragma unroll
   for (int s = 0; s < STATES; ++s) states[s] = S::identity();
+  const int rows_apart = TALL ? 1 << deep_bits : 0, columns_apart = TALL ? 0 : N << wide_bits;
+  const int tile_rows = (TALL ? UNROLL : 1) << deep_bits;
+  const int tile_columns = (TALL ? N : N * UNROLL) << wide_bits;
+  int64 row = layer * tile_rows + own_row, start = tile * tile_columns + own_pack * N;
 #pragma unroll 1
-  for (int64 left = sharing.part_steps; left > 0; left -= UNROLL) {
+  for (int64 left = sharing.part_steps; left > 0; --left) {
+    // Within a tile, 32 bits will do.
+    const int rows_left = clamp_to(rows - row, tile_rows);
+    const int columns_left = clamp_to(width - start, tile_columns);
     Place<KEPT + REDUCED> places[UNROLL];
 #pragma unroll
     for (int u = 0; u < UNROLL; ++u) {
-      const int64 row = (layer << deep_bits) + own_row;
-      const int64 start = ((tile << wide_bits) + own_pack) * N;
-      const int live = u < left && row < rows ? clamp_to(width - start, N) : 0;
-      places[u] = {joined(index, reduced.unravel(row)), start * GROUP, live * GROUP};
-      if constexpr (ACROSS) {
-        ++layer;
-      } else if (++tile == sharing.tiles) {
-        tile = 0, ++layer;
-      }
+      const int columns = u * rows_apart < rows_left ? columns_left - u * columns_apart : 0;
+      places[u] = {joined(index, reduced.unravel(row + u * rows_apart)),
+                   (start + u * columns_apart) * GROUP, live_of<N, Inputs...>(columns) * GROUP};
+    }
+    if (ACROSS || ++tile == sharing.tiles) {
+      row += tile_rows;
+      if constexpr (!ACROSS) tile = 0, start = own_pack * N;
+    } else {
+      start += tile_columns;
     }
     absorb<N * GROUP, TERMS, FirstTerm, SecondTerm>(states, places, positions,
                                                     fetch_all<N * GROUP>(inputs, places)...);
@@ -136,7 +144,7 @@ DEVICE void reduce(const Extents<KEPT>& kept, const Extents<REDUCED>& reduced, i
       states[s].first = Finish::of(operands);
     }
   }
-  const int64 start = ACROSS ? ((tile << wide_bits) + own_pack) * N : 0;
-  const int live = clamp_to(width - start, STATES);
-  deposit(out, second, Place<KEPT + 1>{joined(Index<1>{{part}}, index), start, live}, states);
+  const int live = ACROSS ? clamp_to(width - start, N) : 1;
+  const Place<KEPT + 1> place{joined(Index<1>{{part}}, index), ACROSS ? start : 0, live};
+  deposit(out, second, place, states);
 }

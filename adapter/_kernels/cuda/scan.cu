@@ -77,7 +77,7 @@ DEVICE void scan_along(const Extents<KEPT>& kept, int64 length, int64 parts, int
 #pragma unroll 1
   for (int64 done = 0; done < part_length; done += size * N) {
     const int64 start = part * part_length + done + member * N;
-    const Place<KEPT> place{index, start, clamp_to(end - start, N)};
+    const Place<KEPT> place{index, start, live_of<N, Inputs...>(clamp_to(end - start, N))};
     S states[N];
     scan_pack(states, place, fetch<N>(inputs, place)...);
     const TeamScan<S> team = team_scan<THREADS>(states[N - 1], size);
