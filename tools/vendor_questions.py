@@ -2,25 +2,35 @@
 
 from __future__ import annotations
 
-import importlib.util
+import functools
+import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 import adapter as ad
+from adapter import cutensor
 from adapter._backends import backend_for
 from adapter._backends.cuda import CudaBackend
 from adapter._backends.cuda.cublaslt import Matrix, Product
+from adapter._backends.cuda.cutensor import library, plans
+from adapter._core.cutensor_options import CutensorOptions
 
 DEVICE = ad.Device("cuda")
 SIZE = 16
 
 
-def through_epilogue(epilogue: str, values: list[float]) -> list[float]:
-    """cuBLASLt's epilogue of each value, as the product of a column of them and a row of ones."""
+def cuda_backend() -> CudaBackend:
     backend = backend_for(DEVICE)
     assert isinstance(backend, CudaBackend)
+    return backend
+
+
+def through_epilogue(epilogue: str, values: list[float]) -> list[float]:
+    """cuBLASLt's epilogue of each value, as the product of a column of them and a row of ones."""
+    backend = cuda_backend()
     column, ones = ad.tensor(values, device=DEVICE), ad.ones(SIZE, device=DEVICE)
     result = ad.empty(SIZE, len(values), device=DEVICE)
     shapes = [(len(values), 1), (1, SIZE), (len(values), SIZE)]
@@ -70,17 +80,138 @@ def torch_stream_protocol() -> str:
     return f"{hasattr(torch.cuda.Stream, '__cuda_stream__')} in PyTorch {torch.__version__}"
 
 
-def cutensor_version() -> str:
-    if importlib.util.find_spec("nvmath") is None:
-        return "unknown, since nvmath-python is missing"
-    from nvmath.bindings import cutensor
+def on_gpu(values: Any) -> ad.Tensor:
+    return ad.tensor(np.asarray(values, np.float32)).to(DEVICE)
 
+
+def operand(modes: str, strides: Sequence[int], dtype: ad.DType = ad.float32) -> plans.Operand:
+    """Each mode has extent 2."""
+    descriptor = plans.Dense(dtype, (2,) * len(modes), tuple(strides), 256)
+    return plans.Operand(descriptor, tuple(map(ord, modes)))
+
+
+def raw_plan(kind: plans.Kind, operands: list[plans.Operand], *operators: str) -> plans.Plan:
+    """It goes past the rewrites, which would avoid the very cases in question."""
+    operation = plans.Operation(kind, operands, operators, "32F")
+    return plans.Plan("question", cuda_backend().memory, operation, CutensorOptions())
+
+
+def contraction_with(modes: str, strides: Sequence[int], expected: list[float]) -> str:
+    """A view of 1, 2, 3 and so on, times two ones along j (or i, for a scalar), to a vector."""
+    b = operand("j" if modes else "i", [1])
+    d = operand("i", [1])
     try:
-        return str(cutensor.get_version())
-    except RuntimeError:
-        return "cuTENSOR is missing; no op uses it yet"
+        plan = raw_plan(plans.CONTRACTION, [operand(modes, strides), b, d, d])
+    except ad.VendorError as error:
+        return f"refused ({error})"
+    x, ones, out = on_gpu(range(1, 9)), on_gpu([1] * 4), on_gpu([math.nan] * 2)
+    workspace = ad.empty(plan.workspace_bytes, dtype=ad.uint8, device=DEVICE)
+    queue = cuda_backend().current_queue()
+    with queue:
+        plan.run(queue, [1, 0], [each.data_ptr() for each in (x, ones, out, out, workspace)])
+    return "right" if out.tolist() == expected else f"WRONG: {out.tolist()}, not {expected}"
 
 
+def scalar_types(*cases: tuple[plans.Kind, ad.DType, ad.DType]) -> str:
+    answers = []
+    for kind, source, target in cases:
+        result = operand("i", [1], target)
+        x = operand("ij", [1, 2], source) if kind is plans.REDUCTION else operand("i", [1], source)
+        tensors = kind.arguments.count("t")
+        operands = [x] * max(tensors - 2, 1) + [result] * min(tensors - 1, 2)
+        try:
+            plan = raw_plan(kind, operands, *["ADD"] * (tensors - 2))
+            answers.append(f"{kind.name} of {source} to {target}: {plan.scalar_type} scalars")
+        except ad.VendorError as error:
+            answers.append(f"{kind.name} of {source} to {target}: refused ({error})")
+    return "; ".join(answers)
+
+
+def beside_ours(call: Callable[[], ad.Tensor]) -> str:
+    results = []
+    for name in ("cutensor", "adapter"):
+        with ad.preferences(library=name):
+            results.append(call().to("cpu").numpy())
+    if np.allclose(results[0], results[1], rtol=1e-5, atol=1e-30, equal_nan=True):
+        return "the same as ours"
+    return f"{results[0].tolist()}, where ours gives {results[1].tolist()}"
+
+
+def for_each(names: str, call: Callable[[str], ad.Tensor]) -> str:
+    return "; ".join(f"{x}: {beside_ours(functools.partial(call, x))}" for x in names.split())
+
+
+def zero_scale_over_nan(name: str) -> ad.Tensor:
+    x, bad = on_gpu([[1, 2], [3, 4]]), on_gpu([[math.nan] * 2] * 2)
+    if name == "contraction":
+        return cutensor.contract("ik,kj->ij", x, x, beta=0, addend=bad, out=bad)
+    if name == "reduction":
+        return cutensor.reduce("ij->j", x, beta=0, addend=bad[0], out=bad[0])
+    return cutensor.elementwise("ij,ij->ij", x, bad, op=name, scales=[1, 0], out=bad)
+
+
+def with_nan(name: str) -> ad.Tensor:
+    x = on_gpu([[math.nan, 1], [2, math.nan]])
+    joined = cutensor.elementwise("i,i->i", x[0], x[1], op=name)
+    return ad.ops.cat([joined, cutensor.reduce("ij->i", x, op=name)])
+
+
+def at_extremes(name: str) -> ad.Tensor:
+    return cutensor.permute("i->i", on_gpu([-100, -20, 1e-5, 20, 100, math.nan]), unary=name)
+
+
+def execute_call(name: str, x: ad.Tensor) -> ad.Tensor:
+    if name == "block-sparse":
+        blocks = cutensor.BlockSparseTensor.from_dense(x, [[2, 2]] * 2, [(0, 0), (0, 1), (1, 1)])
+        return cutensor.contract("ik,kj->ij", blocks, blocks).to_dense()
+    calls: dict[str, Callable[[], ad.Tensor]] = {
+        "contraction": lambda: cutensor.contract("ik,kj->ij", x, x),
+        "trinary-contraction": lambda: cutensor.contract("ij,jk,kl->il", x, x, x),
+        "reduction": lambda: cutensor.reduce("ij->j", x),
+        "permutation": lambda: cutensor.permute("ij->ji", x),
+        "binary": lambda: cutensor.elementwise("ji,ij->ij", x, x),
+        "trinary": lambda: cutensor.elementwise("ji,ij,ij->ij", x, x, x),
+    }
+    return calls[name]()
+
+
+def replayed(name: str) -> ad.Tensor:
+    captured = ad.capture(functools.partial(execute_call, name))
+    return [captured(on_gpu(np.arange(16).reshape(4, 4) + turn)) for turn in range(4)][-1]
+
+
+def with_jit(name: str) -> ad.Tensor:
+    with cutensor.preferences(jit=name == "with"):
+        return execute_call("contraction", on_gpu(np.arange(16).reshape(4, 4)))
+
+
+_TERMS = (plans.PERMUTATION, plans.BINARY, plans.TRINARY, plans.REDUCTION)
+CUTENSOR_QUESTIONS: dict[str, Callable[[], str]] = {
+    "a contraction without JIT and with it": lambda: for_each("without with", with_jit),
+    "each call, replayed from a graph": lambda: for_each(
+        "contraction trinary-contraction reduction permutation binary trinary block-sparse",
+        replayed,
+    ),
+    "a zero stride": lambda: contraction_with("ij", [1, 0], [2, 4]),
+    "overlapping strides": lambda: contraction_with("ij", [1, 1], [3, 5]),
+    "strides that interleave": lambda: contraction_with("ij", [2, 3], [5, 9]),
+    "a mode in one input alone": lambda: contraction_with("ijk", [1, 2, 4], [16, 20]),
+    "an input of rank 0": lambda: contraction_with("", [], [1, 1]),
+    "a repeated input mode": lambda: contraction_with("iij", [1, 2, 4], [6, 12]),
+    "conversions of bfloat16": lambda: scalar_types(
+        (plans.PERMUTATION, ad.bfloat16, ad.float32), (plans.PERMUTATION, ad.float32, ad.bfloat16)
+    ),
+    "scalars for 16-bit floats": lambda: scalar_types(
+        *[(kind, dtype, dtype) for kind in _TERMS for dtype in (ad.float16, ad.bfloat16)]
+    ),
+    "a zero scale over NaN": lambda: for_each(
+        "contraction reduction add mul max", zero_scale_over_nan
+    ),
+    "NaN in a maximum or minimum": lambda: for_each("max min", with_nan),
+    "activations far from zero": lambda: for_each(
+        "relu sigmoid silu softplus mish tanh", at_extremes
+    ),
+}
 QUESTIONS: dict[str, Callable[[], str]] = {
     "cuBLASLt's ReLU of NaN": relu_of_nan,
     "cuBLASLt's GELU": gelu_formula,
@@ -88,13 +219,17 @@ QUESTIONS: dict[str, Callable[[], str]] = {
     "odd sizes with a bias": lambda: route_of_linear(7, 33, 61, skip=0),
     "alignment of pool memory": pool_alignment,
     "PyTorch streams have __cuda_stream__": torch_stream_protocol,
-    "cuTENSOR's version": cutensor_version,
+    "cuTENSOR": lambda: library.describe(cuda_backend().gpu),
 }
 
 
 def main() -> int:
-    unanswered = 0
-    for question, ask in QUESTIONS.items():
+    unanswered, questions = 0, dict(QUESTIONS)
+    if cutensor.is_available(DEVICE):
+        cutensor.set_log_level("error")  # Refusals then give their reasons.
+        logging.getLogger("adapter.cutensor").addHandler(logging.NullHandler())
+        questions |= {f"cuTENSOR, {name}": ask for name, ask in CUTENSOR_QUESTIONS.items()}
+    for question, ask in questions.items():
         try:
             print(f"{question}: {ask()}")
         except Exception as error:  # One question must not cost the answers to the others.
