@@ -50,18 +50,17 @@ def lower_small(work: Contract) -> None:
     out, a, b = (x.parts()[0] if parts == 2 else x for x in _views(work, places, places, places))
     compute, depth, width = _sum_type(a.dtype), count(modes.summed), count(modes.right)
     max_depth, max_width = (max(next_power_of_two(size), 4) for size in (depth, width))
-    shares_b = places[-1].b == 0 and length >= 32 * _ITEMS
-    fitting = _HELD_BYTES // (max_depth * parts * compute.itemsize)
-    items = min(max(fitting, 1), _ITEMS) if shares_b else 1
-
     columns, terms = _offsets(modes.right, "out", parts), _offsets(modes.summed, "a", parts)
-    runs = _run_length(a, terms, parts), _run_length(out, columns, parts)
+    read, written = _run_length(a, terms, parts), _run_length(out, columns, parts)
+    shares_b = places[-1].b == 0 and length >= 32 * _ITEMS
+    fitting = _HELD_BYTES // (max(max_depth * parts, 2 * written) * compute.itemsize)
+    items = min(max(fitting, 1), _ITEMS) if shares_b else 1
     launch(
         out.program,
         "contract.cu",
         "contract_small",
         [
-            *map(Constant, (items, max_depth, max_width, parts, *runs, compute)),
+            *map(Constant, (items, max_depth, max_width, parts, read, written, compute)),
             *(_extents(places[:-1]), length, depth, width, out, a, b),
             _padded(columns, max_width),
             _padded(terms, max_depth),
@@ -70,6 +69,8 @@ def lower_small(work: Contract) -> None:
         ],
         blocks=ceil_div(count(places[:-1]) * ceil_div(length, items), _THREADS),
         threads=_THREADS,
+        # Left to itself, the assembler spills a little to fit one more block.
+        resident_blocks=max(256 // (max_depth * max_width * parts * compute.itemsize), 1),
     )
 
 
@@ -123,6 +124,7 @@ def lower_tiled(work: Contract) -> None:
         ],
         blocks=tile_count(modes),
         threads=_THREADS,
+        resident_blocks=1 if a.dtype.itemsize == 8 else 2,
     )
 
 
