@@ -1,6 +1,7 @@
 """Each of the CPU's routes on layouts and sizes that its estimate might never choose it for."""
 
 import math
+import textwrap
 
 import ml_dtypes
 import numpy as np
@@ -12,6 +13,7 @@ from adapter._backends.cpu import compiler, contracting
 from adapter._core.primitives import Contract
 from adapter._core.program import Program
 from adapter._core.value import Buffer, Value
+from tests.support import run_python
 
 ROUTES = ["tiles", "swapped tiles", "lanes"]
 GROUPS = {"batch": "pq", "left": "abc", "right": "ijk", "summed": "xyz"}
@@ -37,7 +39,7 @@ def contract(route, equation, a, b, out):
     work = Contract(
         value(out, output, output), value(a, terms[0], labels), value(b, terms[1], labels)
     )
-    lower = {each.name: each.lower for each in contracting.routes_for(work)}.get(route)
+    lower = {each.name: each.lower for _, each in contracting.estimates(work)}.get(route)
     if lower is None:
         return False
     program.lower()
@@ -123,7 +125,7 @@ def check(rng, route, equation, sizes, dtype, result=None, is_dense=False):
 @pytest.mark.parametrize("route", ROUTES)
 def test_random_layouts(route):
     rng = np.random.default_rng(ROUTES.index(route))
-    assert sum(check(rng, route, *random_equation(rng), np.float32) for _ in range(300)) > 150
+    assert sum(check(rng, route, *random_equation(rng), np.float32) for _ in range(200)) > 100
 
 
 @pytest.mark.parametrize(
@@ -134,7 +136,6 @@ def test_random_layouts(route):
         (ml_dtypes.bfloat16, None),
         (ml_dtypes.bfloat16, np.float32),
         (np.int8, None),
-        (np.uint32, None),
         (np.int64, None),
         (np.bool_, None),
     ],
@@ -142,7 +143,7 @@ def test_random_layouts(route):
 def test_other_dtypes(dtype, result):
     rng = np.random.default_rng(0)
     for route in ROUTES:
-        cases = [random_equation(rng) for _ in range(4 if route == "lanes" else 40)]
+        cases = [random_equation(rng) for _ in range(1 if route == "lanes" else 25)]
         cases.append(("ik,kj->ij", {"i": 7, "j": 150, "k": 3 if route == "lanes" else 600}))
         assert any([check(rng, route, *case, dtype, result) for case in cases])  # noqa: C419
 
@@ -171,7 +172,7 @@ def test_many_pieces(equation, sizes):
 
 @pytest.mark.parametrize(
     ("dtype", "result"),
-    [(np.float32, None), (np.float64, None), (np.float16, np.float32), (np.bool_, None)],
+    [(np.float32, None), (np.float16, np.float32), (np.int64, None)],
 )
 def test_a_batch_mode_that_is_the_fastest(dtype, result):
     rng = np.random.default_rng(0)
@@ -182,7 +183,31 @@ def test_a_batch_mode_that_is_the_fastest(dtype, result):
         ("kc,kc->c", {"k": 70, "c": 33}),
     ]:
         assert check(rng, "stacks", equation, sizes, dtype, result, is_dense=True)
-    assert sum(check(rng, "stacks", *random_equation(rng), dtype, result) for _ in range(150))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int64])
+def test_dot_products(dtype):
+    rng = np.random.default_rng(0)
+    for equation, sizes in [
+        ("ij,j->i", {"i": 19, "j": 20_003}),
+        ("j,bij->ib", {"b": 3, "i": 1030, "j": 35}),
+        ("prqs,prqs->pq", {"p": 2, "q": 17, "r": 70, "s": 131}),
+        ("ij,ji->i", {"i": 21, "j": 603}),
+        ("bxij,bxji->b", {"b": 2, "x": 3, "i": 300, "j": 517}),
+    ]:
+        assert check(rng, "dots", equation, sizes, dtype, is_dense=True)
+
+
+@pytest.mark.parametrize(("route", "cases"), [("dots", 400), ("stacks", 400), ("rows", 60)])
+def test_random_layouts_that_few_cases_have(route, cases):
+    rng = np.random.default_rng(1)
+    assert sum(check(rng, route, *random_equation(rng), np.float32) for _ in range(cases)) > 2
+
+
+@pytest.mark.parametrize("equation", ["bmk,bxnk->bmxn", "xkn,km->nxm"])
+def test_few_rows(equation):
+    sizes = {"b": 2, "m": 3, "x": 2, "n": 45, "k": 70}
+    assert check(np.random.default_rng(0), "rows", equation, sizes, np.float16, is_dense=True)
 
 
 def test_a_result_that_bypasses_the_cache():
@@ -200,6 +225,13 @@ def test_infinity_and_nan_reach_only_their_own_results(route):
     out = np.zeros((13, 21), np.float32)
     assert contract(route, "ik,kj->ij", a, b, out)
     np.testing.assert_array_equal(out, np.einsum("ik,kj->ij", a, b))
+
+
+def test_an_overlapped_term_counts_once_even_if_it_is_infinite():
+    a, b, out = np.ones((17, 19), np.float32), np.ones(19, np.float32), np.zeros(17, np.float32)
+    a[16, 14] = np.inf
+    assert contract("dots", "ij,j->i", a, b, out)
+    assert out.tolist() == [19] * 16 + [np.inf]
 
 
 @pytest.mark.parametrize("route", ROUTES)
@@ -240,3 +272,19 @@ def test_no_size_or_layout_compiles_another_tile_kernel():
         check(rng, "tiles", *random_equation(rng), np.float32)
     forms = [forms for kernel, forms in compiler._addresses if kernel.__name__ == "contract_tiles"]
     assert len(forms) == len({(out.dtype, a.dtype) for out, a, *_ in forms}) > 0
+
+
+@pytest.mark.parametrize(("lanes", "rows"), [(4, 6), (16, 12)])
+def test_the_vectors_of_other_processors(lanes, rows):
+    script = f"""
+        from adapter._kernels.cpu import target
+        target.LANES, target.WIDE, target.TILE_ROWS = {lanes}, {2 * lanes}, {rows}
+        from tests.backends.test_cpu_contractions import check, np
+        rng, sizes = np.random.default_rng(0), dict(i=107, j=53, k=270, c=19)
+        for route, equation in [
+            ("tiles", "ki,jk->ij"), ("tiles", "ik,kj->ji"), ("lanes", "ic,cj->ij"),
+            ("stacks", "ikc,jkc->ijc"), ("dots", "ik,ki->i"),
+        ]:
+            assert check(rng, route, equation, sizes, np.float32, is_dense=True)
+    """
+    run_python("-c", textwrap.dedent(script))

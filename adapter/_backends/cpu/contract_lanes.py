@@ -19,10 +19,10 @@ _PREFETCH_BYTES = 512
 _FEW_STREAMS = 4
 
 
-def best_mode(product: Product) -> tuple[float, Mode] | None:
+def best_choice(product: Product) -> tuple[float, Mode] | None:
     """A rough number of cycles, and the mode for the vectors, if there is any."""
     batch, left, right, summed = product.modes
-    depth = extent(summed)
+    depth, sharing = extent(summed), min(extent(left), extent(right))
     if depth > kernels.MAX_DEPTH:
         return None
     costs = []
@@ -30,6 +30,9 @@ def best_mode(product: Product) -> tuple[float, Mode] | None:
         lanes = _lanes(product, mode)
         registers = ceil_div(lanes, lanes_for(product.a.dtype))
         loads = sum([_moving(stride, lanes, registers) for stride in (mode.a, mode.b)])
+        # Far-apart streams, and two factors that are both read again, come from slower caches.
+        if (depth > 16 and mode.size > 64) or (mode.a and mode.b and sharing > 3):
+            loads *= 3
         vector = 2 + depth * max(1 + loads, 2) + 2 * _moving(mode.out, lanes, registers)
         row = 4 + ceil_div(mode.size, lanes) * vector
         costs.append((product.out.numel / mode.size * row, mode))
@@ -51,8 +54,8 @@ def _lanes(product: Product, mode: Mode) -> int:
     return next(lanes for lanes in (register, 4, 2) if lanes <= mode.size)
 
 
-def lower(work: Contract, mode: Mode) -> None:
-    product = Product.of(work)
+def lower(work: Contract, choice: Mode) -> None:
+    product, mode = Product.of(work), choice
     if mode.a == 0 or mode.b == 1:  # Halves the number of kernels.
         product, mode = product.swapped(), Mode(mode.size, mode.out, mode.b, mode.a)
     out, (batch, left, right, summed) = product.out, product.modes

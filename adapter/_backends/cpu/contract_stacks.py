@@ -18,7 +18,7 @@ from .modes import Product, extent
 _MAX_TERMS = 1 << 15
 
 
-def best_mode(product: Product) -> tuple[float, Mode] | None:
+def best_choice(product: Product) -> tuple[float, Mode] | None:
     """A rough number of cycles, and the mode for the vectors, if there is any."""
     batch, left, right, summed = product.modes
     lanes = lanes_for(product.a.dtype)
@@ -32,8 +32,8 @@ def best_mode(product: Product) -> tuple[float, Mode] | None:
     return vectors * (300 + writing + extent(summed) * term), mode
 
 
-def lower(work: Contract, mode: Mode) -> None:
-    product, program = Product.of(work), work.out.program
+def lower(work: Contract, choice: Mode) -> None:
+    product, program, mode = Product.of(work), work.out.program, choice
     groups = [*product.modes]
     groups[0].remove(mode)
     batches, rows, columns, depth = map(extent, groups)

@@ -10,8 +10,7 @@ from ..._core.layout import ceil_div, round_up
 from ..._core.primitives import Contract
 from ..._kernels.cpu import contract_tiles as kernels
 from ..._kernels.cpu.contract_tiles import ROWS
-from ..._kernels.cpu.modes import lanes_for
-from ..._kernels.cpu.target import VECTOR_BYTES
+from ..._kernels.cpu.modes import VECTOR_BYTES, lanes_for
 from ..contractions import Modes
 from .launch import launch, scratch_for, thread_count
 from .matmul import block_size

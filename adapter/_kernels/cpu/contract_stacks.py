@@ -8,8 +8,7 @@ from __future__ import annotations
 
 from .arrays import Array, Span, Task
 from .language import Operand, Reg, Variable, either, loop, smaller, store, when
-from .modes import OUT, A, B, Group, Numbers, Offsets, block_count, lanes_for
-from .target import VECTOR_BYTES
+from .modes import OUT, VECTOR_BYTES, A, B, Group, Numbers, Offsets, block_count, lanes_for
 
 ROWS, COLUMNS = 4, 3
 MAX_ROWS, MAX_COLUMNS, MAX_DEPTH = 256, 3072 // VECTOR_BYTES, 64

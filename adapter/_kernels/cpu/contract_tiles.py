@@ -35,8 +35,19 @@ from .language import (
     when,
 )
 from .maths import transpose
-from .modes import OUT, A, B, Group, Numbers, Offsets, block_count, lanes_for, overlap_last_vector
-from .target import LANES, TILE_ROWS, VECTOR_BYTES
+from .modes import (
+    OUT,
+    VECTOR_BYTES,
+    A,
+    B,
+    Group,
+    Numbers,
+    Offsets,
+    block_count,
+    lanes_for,
+    overlap_last_vector,
+)
+from .target import LANES, TILE_ROWS
 
 # Each row takes an address register.
 ROWS = min(TILE_ROWS, 8)

@@ -29,9 +29,10 @@ from .language import (
     when,
     while_,
 )
-from .target import LANES, VECTOR_BYTES
+from .target import LANES
 
 OUT, A, B = range(3)
+VECTOR_BYTES = 4 * LANES
 _MAX_RANK = 64
 _MODE_BYTES = 32
 # Entries past the end of a table that padding and prefetching may reach.

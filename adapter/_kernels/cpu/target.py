@@ -28,7 +28,6 @@ _has = FEATURES.split(",").__contains__
 CONVERTS_FLOAT16 = _has("+f16c") or TRIPLE.startswith(("aarch64", "arm64"))
 # Floats in a vector. LLVM splits a vector that is wider than the registers.
 LANES = 16 if _has("+avx512f") else 8 if _has("+avx") else 4
-VECTOR_BYTES = 4 * LANES
 # Streaming loops take two registers at a time, which also hides the latency of their sums.
 WIDE = 2 * LANES
 # A matrix product keeps TILE_ROWS x WIDE sums in registers: 12 of 16, or 24 of 32.
