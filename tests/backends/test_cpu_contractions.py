@@ -13,7 +13,6 @@ from adapter._backends.cpu import compiler, contracting
 from adapter._core.primitives import Contract
 from adapter._core.program import Program
 from adapter._core.value import Buffer, Value
-from tests.support import run_python
 
 ROUTES = ["tiles", "swapped tiles", "lanes"]
 GROUPS = {"batch": "pq", "left": "abc", "right": "ijk", "summed": "xyz"}
@@ -276,6 +275,8 @@ def test_no_size_or_layout_compiles_another_tile_kernel():
 
 @pytest.mark.parametrize(("lanes", "rows"), [(4, 6), (16, 12)])
 def test_the_vectors_of_other_processors(lanes, rows):
+    from tests.support import run_python  # Here, so that the child does not import PyTorch.
+
     script = f"""
         from adapter._kernels.cpu import target
         target.LANES, target.WIDE, target.TILE_ROWS = {lanes}, {2 * lanes}, {rows}

@@ -17,8 +17,8 @@ from ..contractions import Mode
 from .launch import launch
 from .modes import Product, extent, ordered_by
 
-# Each lane adds its terms one by one, so longer sums are cut into parts.
-_MAX_STEPS = 1024
+# Sums of more vectors than this are cut into parts, for accuracy.
+_MAX_STEPS = 2048
 # The cache lines of a factor that lies across the sum must last until the next results use them.
 _CROSSED_LENGTH = 256
 _ITEM_PRODUCTS = 1 << 15

@@ -20,6 +20,8 @@ from .maths import lane_sums, transpose
 from .modes import A, B, Group, Numbers, Offsets, block_count, lanes_for
 
 MAX_RUNS = 256
+# Each lane adds this many terms before they join its total.
+_STEPS = 32
 
 
 def contract_dots(
@@ -70,16 +72,21 @@ def contract_dots(
         target = out.first._replace(pointer=out.first.pointer + (out_offset + part * part_bytes))
         low = part * part_length
         high = smaller(low + part_length, length)
-        rest = (high - low) % lanes
         for start in loop(number * block, smaller((number + 1) * block, width), lanes):
             first = smaller(start, width - lanes)
             totals = [Variable(factors.zeros(lanes)) for _ in range(lanes)]
             for run in loop(0, runs):
                 left = a.first.address(first) + (a_offset + a_runs.get(run))
                 right = b.first.address(first) + (b_offset + b_runs.get(run))
-                for k in loop(low, high - rest, lanes):
-                    add(totals, left, right, k, None)
-                with when(rest > 0):
-                    is_new = lane_numbers(lanes) >= (lanes - rest).cast("trunc", I32)
-                    add(totals, left, right, high - lanes, is_new)
+                for begin in loop(low, high, _STEPS * lanes):
+                    end = smaller(begin + _STEPS * lanes, high)
+                    rest = (end - begin) % lanes
+                    partials = [Variable(factors.zeros(lanes)) for _ in totals]
+                    for k in loop(begin, end - rest, lanes):
+                        add(partials, left, right, k, None)
+                    with when(rest > 0):
+                        is_new = lane_numbers(lanes) >= (lanes - rest).cast("trunc", I32)
+                        add(partials, left, right, end - lanes, is_new)
+                    for total, partial in zip(totals, partials, strict=True):
+                        total.value = factors.add(total.value, partial.value)
             target.store(Span(first, lanes), lane_sums([total.value for total in totals]))
