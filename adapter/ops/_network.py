@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -18,6 +19,8 @@ from ._complex_parts import map_parts
 from ._equation import Label, Labels
 
 A, B = operands(2)
+# The numbers of two terms, and the number that their product gets.
+_Step = tuple[int, int, int]
 
 
 class Term(NamedTuple):
@@ -92,14 +95,14 @@ class _Network:
         if len(terms) == 1:
             terms.append(self.constant(1))
         uses = Counter(label for term in (self._out, *terms) for label in term.strides)
-        terms = [self._without_lone_labels(term, uses) for term in terms]
-        for first, second in _path(terms, self._out, self._sizes):
-            a, b = terms.pop(max(first, second)), terms.pop(min(first, second))
+        live = dict(enumerate([self._without_lone_labels(term, uses) for term in terms]))
+        for first, second, product in _path([*live.values()], self._out, self._sizes):
+            b, a = live.pop(first), live.pop(second)
             uses.subtract([*a.strides, *b.strides])
-            target = self._new(_order(b, a, +uses)) if terms else self._out
-            self._multiply(target, b, a, None if terms else self._scaling)
+            target = self._new(_order(b, a, +uses)) if live else self._out
+            self._multiply(target, b, a, None if live else self._scaling)
             uses.update(target.strides.keys())
-            terms.append(target)
+            live[product] = target
         self._flush()
 
     def _without_lone_labels(self, term: Term, uses: Mapping[Label, int]) -> Term:
@@ -208,22 +211,25 @@ def _order(a: Term, b: Term, needed: Collection[Label]) -> list[Label]:
     return sorted(left, key=lambda label: label not in b.strides) + right
 
 
-def _path(terms: Sequence[Term], out: Term, sizes: Mapping[Label, int]) -> list[tuple[int, int]]:
-    """Which two terms to multiply at each step. They leave the list, and the product goes last."""
+def _path(terms: Sequence[Term], out: Term, sizes: Mapping[Label, int]) -> list[_Step]:
+    """One branch is finished before the next begins, so few intermediates are alive at once."""
     if len(terms) == 2:
-        return [(0, 1)]
+        return [(0, 1, 2)]
     from opt_einsum import paths
 
     inputs = [frozenset(map(str, term.strides)) for term in terms]
     named = {str(label): size for label, size in sizes.items()}
-    pairs, count = [], len(terms)
-    for step in paths.auto(inputs, frozenset(map(str, out.strides)), named):
-        *others, last = sorted(step)
-        for other in reversed(others):
-            pairs.append((other, last))
-            count -= 1
-            last = count - 1
-    return pairs
+    # Each remaining term's number, and the steps that make it.
+    branches: list[tuple[int, list[_Step]]] = [(number, []) for number in range(len(terms))]
+    numbers = itertools.count(len(terms))
+    for positions in paths.auto(inputs, frozenset(map(str, out.strides)), named):
+        (second, steps), *others = [branches.pop(i) for i in sorted(positions, reverse=True)]
+        for first, more in others:
+            longer, shorter = sorted([more, steps], key=len, reverse=True)
+            product = next(numbers)
+            second, steps = product, [*longer, *shorter, (first, second, product)]
+        branches.append((second, steps))
+    return branches[0][1]
 
 
 def promoted(tensors: Iterable[Value]) -> DType:

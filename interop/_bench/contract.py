@@ -108,10 +108,10 @@ def _require_agreement(case: str, contenders: Contenders) -> None:
             result = np.array(result)
         elif isinstance(result, ad.Tensor):
             result = result.to(str(expected.device))
-        difference = torch.from_dlpack(result) - expected
+        actual = torch.from_dlpack(result)
         # Loose enough for a peer that adds millions of terms one by one.
-        error = float(difference.norm() / expected.norm())
-        if difference.shape != expected.shape or not error <= 1e-3:
+        error = float((actual - expected).norm() / expected.norm())
+        if actual.shape != expected.shape or not error <= 1e-3:
             raise BenchError(
                 f"{case}: {name} differs from PyTorch by {error:.1e}, so none is timed"
             )
