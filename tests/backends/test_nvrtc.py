@@ -47,6 +47,8 @@ def hand_written():
     x.argmax(-1), x.add_rms_norm(x, x, x, [], x[0], empty(40000), x[0], activation="gelu")
     x, small = empty(64, 4096), empty(64, 4096, dtype=ad.int8)
     x.var(0), x.cumsum(1), small.max(0), small.cummax(0)
+    ops.einsum("nch,dc->ndh", empty(4, 3, 4096), empty(3, 3), library="adapter")
+    ops.einsum("ik,kj->ij", empty(256, 256), empty(256, 256), library="adapter")
     heads = empty(2, 8, 300, 128)
     heads.rotary_embedding(ids, table, table), heads[..., ::2].rotary_embedding(mode="interleaved")
     ops.embedding(ids, table), table.index_copy_(0, ids, empty(300, 64, dtype=ad.float32))

@@ -304,3 +304,20 @@ def test_offsets_past_32_bits(device):
 def test_bad_input(call, error, message):
     with pytest.raises(error, match=message):
         call(ad.ones(2, 3))
+
+
+@pytest.mark.sim
+def test_only_a_scattered_sum_goes_to_cutensor_unasked():
+    def libraries(call, expected):
+        done = ad.explain(call, [0, 2])
+        assert_equal(done.result, expected([0, 2]))
+        return {step.library for step in done.steps}
+
+    x = whole_numbers(30, 3, 45)
+    dense, stepped = put(x, "cuda"), put(x, "cuda", "stepped")
+    assert libraries(dense.sum, x.sum) == libraries(stepped.amax, x.amax) == {"adapter"}
+    assert libraries(stepped.sum, x.sum) == {"cuTENSOR"}
+    with ad.preferences(library="cutensor"):
+        assert libraries(dense.sum, x.sum) == {"cuTENSOR"}
+    with ad.preferences(library="adapter"):
+        assert libraries(stepped.sum, x.sum) == {"adapter"}

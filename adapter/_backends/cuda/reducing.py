@@ -82,6 +82,7 @@ def lower_folding(work: Folding) -> None:
             blocks=ceil_div(parts * teams * wide * deep, _THREADS),
             threads=_THREADS,
             length=length * walk.group,
+            resident_blocks=_resident_blocks(work, length if across else 1),
             unaligned=() if across else results.outs,
         )
 
@@ -151,6 +152,7 @@ def lower_scan(work: Scan) -> None:
         blocks=ceil_div(threads * parts, _THREADS),
         threads=_THREADS,
         length=length,
+        resident_blocks=_resident_blocks(work, length),
         unaligned=carries,
     )
 
@@ -170,6 +172,11 @@ def _unroll(arrays: Sequence[Value], length: int) -> int:
         else:
             registers += (length if x.strides[-1] else 1) * ceil_div(x.dtype.itemsize, 4)
     return _UNROLL if registers <= 10 and length <= 8 else _UNROLL // 2
+
+
+def _resident_blocks(work: Folding | Scan, states: int) -> int:
+    """With many wide states, the assembler would rather spill than pass 128 registers."""
+    return int(states * work.fold.size * work.compute.itemsize >= 128)
 
 
 def _resident_threads(x: Value) -> int:
