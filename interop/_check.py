@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -65,6 +66,17 @@ def _beside(x: ad.Tensor, indices: list[int]) -> ad.Tensor:
     return ad.tensor(indices, device=x.device)
 
 
+def _traced(x: ad.Tensor, y: ad.Tensor) -> ad.Tensor:
+    with ad.tracing():
+        return (x + y).relu() * y
+
+
+def _replayed(x: ad.Tensor, weight: ad.Tensor) -> ad.Tensor:
+    captured = ad.capture(lambda rows: (rows + 1) @ weight)
+    captured(ad.zeros_like(x))
+    return captured(x)
+
+
 CASES = [
     Case("add, broadcast", [(5, 1003), (1003,)], ops.add, np.add),
     Case(
@@ -103,6 +115,23 @@ CASES = [
         _with_rows,
     ),
     Case("argmax", [(3, 5000)], lambda x: x.argmax(-1), lambda x: x.argmax(-1)),
+    Case("sum, along rows", [(3, 20001)], lambda x: x.sum(1), lambda x: x.sum(1)),
+    Case("amax, down columns", [(700, 48)], lambda x: x.amax(0), lambda x: x.max(0)),
+    Case("cumsum", [(3, 1500)], lambda x: x.cumsum(1), lambda x: x.cumsum(1)),
+    Case("traced chain", [(5, 203), (203,)], _traced, lambda x, y: np.maximum(x + y, 0) * y),
+    Case("captured", [(4, 24), (24, 24)], _replayed, lambda x, w: (x + 1) @ w),
+    *(
+        Case(
+            f"einsum {equation}",
+            shapes,
+            partial(ops.einsum, equation),
+            partial(np.einsum, equation),
+        )
+        for equation, shapes in [
+            ("mhkn,ukvh->munv", [(9, 6, 7, 8), (10, 7, 8, 6)]),
+            ("nchw,dc->ndhw", [(2, 3, 16, 24), (3, 3)]),
+        ]
+    ),
     Case("linear, one row", [(1, 72), (50, 72), (50,)], ops.linear, lambda x, w, b: x @ w.T + b),
     Case(
         "linear, gelu_tanh",

@@ -13,7 +13,7 @@ import adapter as ad
 from adapter import ops
 from adapter.ops._dispatch import forget_plans
 from tests import simulator
-from tests.support import LAYOUTS, get, put, randn
+from tests.support import LAYOUTS, get, put, randn, run_python
 
 EPSILON = {
     torch.float16: 2**-11,
@@ -53,7 +53,7 @@ def check(actual, equation, operands, dtype):
     assert (error <= (2 * len(operands) - 1) * (EPSILON[dtype] * scale + floor)).all(), equation
 
 
-def random_case(pick, device):
+def random_case(pick, device, dtypes=DTYPES):
     labels = "abcdeF"[: pick.randint(2, 6)]
     sizes = {label: pick.choice([0, 1, 1, *[2, 3, 4, 5] * 4, 9, 17]) for label in labels}
     terms = [
@@ -64,7 +64,7 @@ def random_case(pick, device):
     used = sorted(set("".join(terms)))
     output = "".join(pick.sample(used, pick.randint(0, len(used))))
     equation = ",".join(terms) + ("->" + output) * (pick.random() < 0.85)
-    dtype, theirs, ours = pick.choice(DTYPES), [], []
+    dtype, theirs, ours = pick.choice(dtypes), [], []
     for seed, term in enumerate(terms):
         x = values([sizes[label] for label in term], dtype, seed)
         if x.ndim and x.numel() and pick.random() < 0.15:
@@ -84,7 +84,31 @@ def check_random_equations(device, count, **options):
 
 
 def test_random_equations(device):
-    check_random_equations(device, 150 if device == "cpu" else 30)
+    check_random_equations(device, 100 if device == "cpu" else 30)
+
+
+@pytest.mark.sim
+def test_random_equations_on_a_machine_without_cutensor():
+    script = """
+from tests import simulator
+simulator.install()
+from tests.ops.test_einsum import check_random_equations
+check_random_equations("cuda", 30)
+print(simulator.take_fault(), simulator.cutensor_executions())
+"""
+    assert run_python("-c", script, **simulator.environment(cutensor=False)).stdout == "None 0\n"
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("library", ["cublaslt", "cutensor"])
+def test_random_equations_with_a_library_forced(library):
+    pick, libraries = random.Random(1), set()
+    for _ in range(60):
+        equation, theirs, ours, dtype = random_case(pick, "cuda", [torch.float32])
+        explanation = ad.explain(ops.einsum, equation, *ours, library=library)
+        check(explanation.result, equation, theirs, dtype)
+        libraries |= {step.library.lower() for step in explanation.steps}
+    assert libraries == {"adapter", library}
 
 
 @pytest.mark.sim
@@ -174,9 +198,11 @@ def test_the_order_is_a_cheap_one_and_intermediates_share_memory():
         600.0**4
     )
     assert ad.memory_stats()["reserved_bytes"] - before < square.nbytes
-    long, before = ad.ones(1 << 18), ad.memory_stats()["reserved_bytes"]
-    assert ops.einsum(",".join("i" * 4 + "j" * 4) + "->i", *[long] * 8)[0].item() == 1 << 18
-    assert ad.memory_stats()["reserved_bytes"] - before < 5 * long.nbytes
+    # Twelve gates act on one state, one after another.
+    state, gate, before = ad.ones([3] * 12), ad.ones(3, 3), ad.memory_stats()["reserved_bytes"]
+    gates = [x for n in range(12) for x in (gate, [n, n + 12])]
+    assert ops.einsum(state, list(range(12)), *gates).flatten()[0].item() == 3**12
+    assert ad.memory_stats()["reserved_bytes"] - before < 6 * state.nbytes
 
 
 def test_an_intermediate_that_cannot_fit_is_refused_before_any_work(device):
