@@ -26,6 +26,10 @@ Plan = Callable[..., Any]
 # Per op. A full table starts afresh: plans in use come back at the cost of one miss each.
 PLAN_LIMIT = 1024
 _NUMBER_TYPES: tuple[type, ...] = (bool, int, float, complex)
+_TAKE_A_NUMBER_FIRST = frozenset(
+    ["add", "sub", "mul", "div", "floor_divide", "remainder", "pow"]
+    + [f"bitwise_{name}" for name in ("and", "or", "xor", "left_shift", "right_shift")]
+)
 
 
 class Role(enum.Enum):
@@ -94,6 +98,8 @@ class Op:
                     arguments += tensors
                     key.append(tuple([x._layout for x in tensors]))
                     continue
+                if not key and self._may_lead_with(value):
+                    role = Role.OPERAND
                 if type(value) is not Tensor or role in _NUMBER_ROLES:
                     value = _as_argument(name, role, value)
                 arguments.append(value)
@@ -102,6 +108,10 @@ class Op:
                 return arguments[0]
             plan = self._plan_for(tuple(key))
         return plan(*arguments)
+
+    def _may_lead_with(self, value: object) -> bool:
+        """As in PyTorch, the ops behind Python's operators take a number first."""
+        return self.name in _TAKE_A_NUMBER_FIRST and isinstance(value, _NUMBER_TYPES)
 
     def _plan_for(self, key: tuple[Any, ...]) -> Plan:
         in_scope = scopes.tracing or scopes.preferences is not None

@@ -10,6 +10,7 @@ from .._core.device import CPU, Device
 from .._core.dlpack import structs
 from .._core.dlpack.consumer import UnknownDeviceError
 from .._core.errors import named_errors
+from .._core.scopes import scopes
 from .._core.tensor import Tensor
 from ._sources import read
 from ._transfer import allocate
@@ -94,7 +95,7 @@ def snapshot(x: Tensor, device: Device) -> Tensor:
     if x.device is not device:
         return x.to(device)
     copy = allocate(tuple(x.shape), x.dtype, device, x.is_fake).copy_(x)
-    return copy.synchronize() if device is CPU else copy
+    return copy.synchronize() if device is CPU and scopes.recorder is None else copy
 
 
 def _host_capsule(source: Any, refusal: BufferError) -> object:

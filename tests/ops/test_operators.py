@@ -60,3 +60,9 @@ def test_tensors_are_unequal_to_other_things_and_hash_by_identity():
         assert (x == other) is False and (x != other) is True
     assert x in [None, x]
     assert len({x, y, x}) == 2 and {x: 1, y: 2}[y] == 2
+
+
+@pytest.mark.parametrize("name", ["sub", "div", "floor_divide", "remainder", "pow", "bitwise_xor"])
+def test_the_ops_behind_operators_take_a_number_first(name):
+    x = torch.tensor([1, 2, 4], dtype=torch.int16)
+    assert_equal(getattr(ad.ops, name)(7, x), getattr(torch, name)(7, x))

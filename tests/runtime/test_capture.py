@@ -339,3 +339,11 @@ def test_large_tensors_are_used_where_they_lie(monkeypatch):
 def test_a_capture_stays_on_one_device(message, function):
     with pytest.raises(RuntimeError, match=message):
         ad.capture(function)(ad.ones(1, device="cuda"))
+
+
+def test_a_copying_import_is_captured():
+    array = np.zeros(2, np.float32)
+    captured = ad.capture(lambda: ad.from_dlpack(array, copy=True))
+    first = captured()
+    array[:] = 3
+    assert (first.tolist(), captured().tolist()) == ([0, 0], [3, 3])
