@@ -59,6 +59,7 @@ from .ops._methods import attach_methods as _attach_methods
 from .ops._transfer import allocate_storage as _allocate_storage
 
 if _TYPE_CHECKING:
+    from . import cutensor
     from ._checkpoint import load, load_state_dict, save
     from ._control import empty_cache, get_num_threads, memory_stats, set_num_threads
     from ._deferral import capture, eval, schedule, tracing
@@ -85,6 +86,7 @@ __all__ = [
     "capture",
     "complex64",
     "complex128",
+    "cutensor",
     "empty",
     "empty_cache",
     "empty_like",
@@ -141,6 +143,7 @@ _LAZY = {
     "_device_tensor": "DeviceTensor TensorSpec",
     "_preferences": "preferences set_preferences",
     "_streams": "Event Stream placement synchronize",
+    "cutensor": "cutensor",
 }
 if not _TYPE_CHECKING:
     __getattr__, __dir__ = _module_hooks(

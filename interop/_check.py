@@ -66,6 +66,10 @@ def _beside(x: ad.Tensor, indices: list[int]) -> ad.Tensor:
     return ad.tensor(indices, device=x.device)
 
 
+def _signs(x: ad.Tensor) -> ad.Tensor:
+    return x.sign().cast(ad.float8_e4m3fn)
+
+
 def _traced(x: ad.Tensor, y: ad.Tensor) -> ad.Tensor:
     with ad.tracing():
         return (x + y).relu() * y
@@ -131,6 +135,18 @@ CASES = [
             ("mhkn,ukvh->munv", [(9, 6, 7, 8), (10, 7, 8, 6)]),
             ("nchw,dc->ndhw", [(2, 3, 16, 24), (3, 3)]),
         ]
+    ),
+    Case(
+        "einsum, own kernel",
+        [(70, 33), (33, 66)],
+        partial(ops.einsum, "ik,kj->ij", library="adapter"),
+        np.matmul,
+    ),
+    Case(
+        "scaled_mm",
+        [(16, 32), (48, 32)],
+        lambda x, w: ops.scaled_mm(_signs(x), _signs(w).T, 0.5, 3.0),
+        lambda x, w: 1.5 * np.sign(x) @ np.sign(w).T,
     ),
     Case("linear, one row", [(1, 72), (50, 72), (50,)], ops.linear, lambda x, w, b: x @ w.T + b),
     Case(

@@ -45,16 +45,18 @@ def all_steps(rehearse: bool) -> list[Step]:
     others = [f"--ignore={path}" for path in (*EXCHANGE_TESTS, "tests/simulator")]
     return [
         Step("questions", "adapter info", [*adapter, "info"], 10),
-        Step("questions", "vendor questions", [sys.executable, "tools/vendor_questions.py"], 20),
+        Step("questions", "vendor questions", [sys.executable, "tools/vendor_questions.py"], 50),
         Step("check", "adapter check", check, 40),
         Step("exchange", "exchange on busy streams", [*pytest, *EXCHANGE_TESTS], 40),
         Step("sanitizer", "memcheck", [*sanitize, "--tool=memcheck", *check], 30),
         Step("sanitizer", "racecheck", [*sanitize, "--tool=racecheck", *check], 30),
-        Step("bench", "suite fused", [*bench, "fused"], 90),
-        Step("bench", "suite decode", [*bench, "decode"], 60),
+        Step("bench", "suite fused", [*bench, "fused"], 70),
+        Step("bench", "suite decode", [*bench, "decode"], 40),
         Step("bench", "suite bandwidth", [*bench, "bandwidth"], 30),
-        Step("bench", "suite trace", [*bench, "trace"], 20),
-        Step("tests", "device tests", [*pytest, *others], 200),
+        Step("bench", "suite trace", [*bench, "trace"], 15),
+        Step("bench", "suite contract", [*bench, "contract"], 70),
+        Step("bench", "suite reduce", [*bench, "reduce"], 20),
+        Step("tests", "device tests", [*pytest, *others], 135),
     ]
 
 

@@ -10,13 +10,14 @@ from typing import Any
 def module_hooks(
     namespace: dict[str, Any], homes: Mapping[str, str]
 ) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
-    """A package's `__getattr__` and `__dir__`. `homes` gives the submodule that has each name."""
+    """A package's `__getattr__` and `__dir__`. `homes` gives the submodule for each name."""
     package = namespace["__name__"]
 
     def load(name: str) -> Any:
         if name not in homes:
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
-        namespace[name] = getattr(importlib.import_module(f".{homes[name]}", package), name)
+        home = importlib.import_module(f".{homes[name]}", package)
+        namespace[name] = home if homes[name] == name else getattr(home, name)
         return namespace[name]
 
     return load, lambda: sorted({*namespace, *homes})

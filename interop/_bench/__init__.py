@@ -11,7 +11,7 @@ from .._info import describe
 from .harness import BenchError, Options
 
 __all__ = ["DEFAULT_MODEL", "SUITES", "BenchError", "Options", "run"]
-SUITES = ("fused", "decode", "exchange", "trace", "checkpoint", "bandwidth")
+SUITES = ("fused", "decode", "exchange", "trace", "contract", "reduce", "checkpoint", "bandwidth")
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 

@@ -1,5 +1,6 @@
 """Routes, the preferences that steer them, and the tuning file."""
 
+import gc
 import json
 import shutil
 import time
@@ -18,6 +19,7 @@ from adapter._backends.tuning.table import Table
 from adapter._core import disk_cache
 from adapter._core.primitives import Softmax
 from adapter.ops._dispatch import forget_plans
+from tests import simulator
 from tests.support import run_python
 
 MACHINE = {"name": "NVIDIA H100 80GB HBM3", "cuBLASLt": "13.1.0"}
@@ -131,13 +133,11 @@ def test_trials_are_no_part_of_a_capture(softmax_routes):
         assert captured(ad.ones(2)).tolist() == [0.5, 0.5] and softmax_routes == ["variant"]
 
 
-def test_a_file_of_version_1_opens(folder):
-    sample = Path(__file__).with_name("tuning-1.json")
-    shutil.copy(sample, folder / "SAMPLE_NAME")
-    ((problem, winner),) = json.loads(sample.read_text())["choices"].items()
+def test_other_library_versions_have_a_file_of_their_own(folder):
+    Table(MACHINE).put("problem", "route")
     with warnings.catch_warnings(action="error"):
-        assert Table(MACHINE).get(problem) == winner
-        assert Table(MACHINE | {"cuBLASLt": "13.2.0"}).get(problem) is None
+        assert Table(MACHINE | {"cuBLASLt": "13.2.0"}).get("problem") is None
+        assert Table(MACHINE).get("problem") == "route"
 
 
 @pytest.mark.parametrize(
@@ -180,3 +180,42 @@ for n in range(60):
     table = Table({})
     assert all(table.get(f"{name} {n}") for name in "abc" for n in range(60))
     assert table.path.stat().st_mode & 0o077 == 0
+
+
+def product_steps(*shapes):
+    operands = [ad.ones(shape, device="cuda") for shape in shapes]
+    explanation = ad.explain(ops.einsum, "ik,kj->ij", *operands)
+    assert explanation.result[-1, -1].item() == shapes[0][1]
+    return [step.library for step in explanation.steps]
+
+
+@pytest.mark.sim
+@pytest.mark.parametrize(
+    ("library", "rank", "shown"),
+    [("cublaslt", 1, "cuBLASLt"), ("cutensor", 2, "cuTENSOR"), ("adapter", None, "adapter")],
+)
+def test_a_gpu_times_libraries_algorithms_and_kernel_ranks(folder, library, rank, shown):
+    def tuned():
+        forget_plans(), trials._table.cache_clear()
+        with ad.preferences(autotune=True):
+            assert product_steps((24, 40), (40, 32)) == [shown]
+        forget_plans(), gc.collect(), ad.synchronize()
+        return simulator.live_handles(), simulator.live_allocations()
+
+    with simulator.fastest(library, rank):
+        live = tuned()
+    (path,) = folder.glob("*.json")
+    content = json.loads(path.read_text())
+    assert {"name", "driver", "cuBLASLt", "cuTENSOR"} <= content["machine"].keys()
+    assert str(rank or "tiled") in content["choices"].popitem()[1]
+    calls = simulator.matmuls() + simulator.cutensor_executions()
+    assert tuned() == live and simulator.matmuls() + simulator.cutensor_executions() <= calls + 1
+
+
+@pytest.mark.sim
+def test_a_file_of_version_1_still_steers_its_problem(folder):
+    shutil.copytree(Path(__file__).with_name("samples") / "tuning-1", folder, dirs_exist_ok=True)
+    executions = simulator.matmuls(), simulator.cutensor_executions() + 1
+    with warnings.catch_warnings(action="error"), ad.preferences(autotune=True):
+        assert product_steps((24, 40), (40, 32)) == ["cuTENSOR"]
+    assert (simulator.matmuls(), simulator.cutensor_executions()) == executions

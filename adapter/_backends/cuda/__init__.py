@@ -1,4 +1,4 @@
-"""The CUDA backend: cuBLASLt for matrix products, and kernels of our own through NVRTC."""
+"""The CUDA backend: cuBLASLt, cuTENSOR, and kernels of our own through NVRTC."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from ..._core import primitives
 from ..._core.device import Device
 from . import attention, contracting, cublaslt, cutensor, matmul, norms, pieces, reducing
 from .compiler import nvrtc_version
+from .cutensor import library
 from .driver import driver_version
 from .runtime import CudaRuntime
 
@@ -39,4 +40,5 @@ class CudaBackend(CudaRuntime):
             "driver": "CUDA " + ".".join(map(str, driver_version())),
             "NVRTC": nvrtc_version(),
             "cuBLASLt": cublaslt.version(),
+            "cuTENSOR": library.describe(gpu),
         }
