@@ -54,7 +54,8 @@ def _plain_entry(entry: Any) -> Any:
     if type(entry) is int or entry is None or entry is ...:
         return entry
     if isinstance(entry, bool) or hasattr(entry, "__dlpack__") or not hasattr(entry, "__index__"):
-        raise TypeError(f"index: an index must be an int, a slice, None or ...; got {entry!r:.80}")
+        shown = f"a {type(entry).__name__}" if hasattr(entry, "__dlpack__") else f"{entry!r:.80}"
+        raise TypeError(f"index: an index must be an int, a slice, None or ...; got {shown}")
     return operator.index(entry)
 
 
