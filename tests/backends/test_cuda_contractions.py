@@ -4,6 +4,7 @@ import contextlib
 import gc
 import math
 import random
+import types
 
 import numpy as np
 import pytest
@@ -368,3 +369,28 @@ def test_products_replay_in_a_graph_and_leak_nothing():
 
     forget_plans()
     assert live_after_use() == live_after_use()
+
+
+def between_elements(values):
+    """A complex tensor as another library may hand it over: aligned only to its parts."""
+    parts = torch.view_as_real(values).flatten()
+    owner = put(torch.cat([parts[:1], parts]), "cuda")
+    interface = owner[1:].__cuda_array_interface__
+    interface |= {"shape": values.shape, "strides": None, "typestr": values.numpy().dtype.str}
+    x = ad.from_dlpack(types.SimpleNamespace(__cuda_array_interface__=interface, owner=owner))
+    assert x.data_ptr() % values.itemsize
+    return x
+
+
+@pytest.mark.parametrize("dtype", [torch.complex64, torch.complex128])
+@pytest.mark.parametrize("shifted", ["a", "b", "addend", "out"])
+def test_complex_numbers_aligned_only_to_their_parts(dtype, shifted):
+    a, b = factors("ik,kj->ij", dtype)
+    addend = exact((len(a), b.shape[1]), dtype, seed=2)
+    given = {"a": a, "b": b, "addend": addend, "out": torch.zeros_like(addend)}
+    x = {n: between_elements(v) if n == shifted else put(v, "cuda") for n, v in given.items()}
+    for library in (None, "cublaslt", "cutensor"):
+        x["out"].copy_(x["addend"])
+        with ad.preferences(library=library):
+            ops.contract("ik,kj->ij", x["a"], x["b"], beta=2, addend=x["addend"], out=x["out"])
+        assert_is(x["out"], wide(a) @ wide(b) + 2 * wide(addend), dtype)

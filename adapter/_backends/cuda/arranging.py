@@ -11,7 +11,7 @@ from ..._core.layout import Shape
 from ..._core.primitives import Contract
 from ..._core.value import Value
 from ..contractions import without_repeats
-from .gemm import MAX_SIZE, Gemm, are_few, launch_gemm, leading_of
+from .gemm import MAX_SIZE, Gemm, are_few, is_aligned, launch_gemm, leading_of
 
 OUT, A, B = range(3)
 _FEW_LAUNCHES = 8
@@ -99,7 +99,8 @@ def _arrangements(axes: _Axes, copied: tuple[int, ...]) -> Iterator[tuple[Shape,
     """Each with a cost by which to compare them."""
     depth, *more = axes.runs(axes.summed, copied) or [()]
     lying = [operand for operand in (OUT, A, B) if operand not in copied]
-    if more or any(min(axes.operands[operand].strides, default=0) < 0 for operand in lying):
+    in_place = [axes.operands[operand] for operand in lying]
+    if more or any(min(x.strides, default=0) < 0 or not is_aligned(x) for x in in_place):
         return
     runs = {kind: axes.runs(group, copied) for kind, group in axes.free.items()}
     left, right = runs.get((True, False), []), runs.get((False, True), [])

@@ -83,6 +83,11 @@ def leading(x: Value) -> int:
     return leading_of(*x.shape[-2:], *x.strides[-2:]) if runs_forward else 0
 
 
+def is_aligned(x: Value) -> bool:
+    """The library moves whole elements, but imported complex numbers may lie half of one off."""
+    return x.alignment >= x.dtype.itemsize
+
+
 def is_addressable(x: Value) -> bool:
     return bool(leading(x) or leading(x.swap(-1, -2)))
 
@@ -113,7 +118,8 @@ def launch_gemm(gemm: Gemm, rank: int) -> None:
         batched = out, a, b
     direct = addend and addend.view(batched[0].shape)
     launches = None
-    if direct and direct.dtype is out.dtype and (leading(direct) or _repeats_one_row(direct)):
+    is_readable = direct and direct.dtype is out.dtype and is_aligned(direct)
+    if direct and is_readable and (leading(direct) or _repeats_one_row(direct)):
         launches = _plan(gemm, (*batched, direct), rank)
     if not launches:
         launches = _plan(gemm, (*batched, batched[0]) if addend else batched, rank)
