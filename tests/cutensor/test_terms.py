@@ -143,6 +143,12 @@ def test_a_zero_scale_drops_its_term(setting, device):
     assert get(run(setting, cutensor.reduce, "ij->i", x, beta=0, addend=bad[0])).tolist() == [4] * 4
 
 
+def test_softplus_of_a_large_number_is_finite_unless_the_library_is_forced(device):
+    x = np.array([-30.0, 0, 100, 1e30])
+    result = run("ours", cutensor.permute, "i->i", put(x, device), unary="softplus")
+    assert_close(result, np.logaddexp(x, 0))
+
+
 def test_nan_wins_a_maximum_unless_the_library_is_forced(device):
     x = put([1, np.nan, 3, 2], device)
     assert np.isnan(get(run("ours", cutensor.reduce, "i->", x, op="max")))

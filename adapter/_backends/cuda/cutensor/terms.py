@@ -27,8 +27,9 @@ _SPELLINGS = {
 }
 # From an input's dtype to the result's. A permutation also goes the other way.
 _NARROWINGS = {(float32, float16), (float64, float32), (complex128, complex64)}
-# Ours let a NaN through, and the header does not say what the library's do.
-_MAY_HIDE_NAN = {"max", "min", "relu"}
+# Ours let a NaN through, and the header does not say what the library's do. It gives softplus as
+# log(exp(x) + 1), which is infinite from 89 on.
+_DOUBTS = dict.fromkeys(["max", "min", "relu"], "may hide a NaN") | {"softplus": "may overflow"}
 
 
 def lower_elementwise(work: Elementwise) -> None:
@@ -92,9 +93,9 @@ def _check(out: Value, terms: Sequence[Term], operators: Sequence[str]) -> None:
     for x, _, unary in terms:
         if x.dtype.is_complex and unary not in ("identity", "conj"):
             raise Refused(f"it has no complex {unary}")
-    doubtful = _MAY_HIDE_NAN & {*operators, *[term.unary for term in terms]}
+    doubtful = _DOUBTS.keys() & {*operators, *[term.unary for term in terms]}
     if doubtful and out.program.preferences.library != "cutensor":
-        raise Refused(f"its {min(doubtful)} may hide a NaN")
+        raise Refused(f"its {min(doubtful)} {_DOUBTS[min(doubtful)]}")
 
 
 def _spelled(operator: str) -> str:
