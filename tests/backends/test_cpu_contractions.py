@@ -61,7 +61,8 @@ def values(rng, shape, dtype):
         return rng.random(shape) < 0.2
     if dtype.kind in "iu":
         return rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
-    return rng.standard_normal(shape).astype(dtype)
+    imag = 1j * rng.standard_normal(shape) if dtype.kind == "c" else 0
+    return np.asarray(rng.standard_normal(shape) + imag).astype(dtype)
 
 
 def strided(rng, shape, dtype, may_repeat):
@@ -93,14 +94,15 @@ def assert_right(equation, a, b, out):
     if out.dtype.kind in "biu":
         np.testing.assert_array_equal(out, np.einsum(equation, a, b))
         return
-    a, b = a.astype(np.float64), b.astype(np.float64)
+    wide = np.complex128 if out.dtype.kind == "c" else np.float64
+    a, b = a.astype(wide), b.astype(wide)
     expected = np.einsum(equation, a, b, optimize=True)
     magnitude = np.einsum(equation, abs(a), abs(b), optimize=True)
     # A few roundings of the terms' magnitudes, and one of the result.
-    noise = 8 * np.finfo(np.float64 if out.dtype == np.float64 else np.float32).eps
+    noise = 8 * np.finfo(np.float64 if out.dtype == wide else np.float32).eps
     limits = ml_dtypes.finfo(out.dtype)
     allowed = noise * magnitude + float(limits.eps) / 2 * abs(expected)
-    error = abs(out.astype(np.float64) - expected)
+    error = abs(out.astype(wide) - expected)
     assert (error <= allowed + float(limits.smallest_subnormal)).all(), equation
 
 
@@ -145,6 +147,16 @@ def test_other_dtypes(dtype, result):
         cases = [random_equation(rng) for _ in range(1 if route == "lanes" else 25)]
         cases.append(("ik,kj->ij", {"i": 7, "j": 150, "k": 3 if route == "lanes" else 600}))
         assert any([check(rng, route, *case, dtype, result) for case in cases])  # noqa: C419
+
+
+@pytest.mark.parametrize("route", ["lanes", "real parts"])
+@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
+def test_complex_numbers(route, dtype):
+    rng = np.random.default_rng(0)
+    assert sum(check(rng, route, *random_equation(rng), dtype) for _ in range(8)) > 3
+    sizes = {"c": 3, "d": 4, "x": 301}
+    for equation in ("cx,dc->dx", "cx,cx->x", "dc,cx->dx", "c,cx->x"):
+        assert check(rng, route, equation, sizes, dtype, is_dense=True)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, np.float16])
@@ -209,10 +221,11 @@ def test_few_rows(equation):
     assert check(np.random.default_rng(0), "rows", equation, sizes, np.float16, is_dense=True)
 
 
-def test_a_result_that_bypasses_the_cache():
+@pytest.mark.parametrize("dtype", [np.float32, np.complex64])
+def test_a_result_that_bypasses_the_cache(dtype):
     rng = np.random.default_rng(0)
-    a, b = values(rng, (2, 1 << 20), np.float32), values(rng, (4, 2), np.float32)
-    out = np.from_dlpack(ad.empty(4, 1 << 20))
+    a, b = values(rng, (2, 1 << 20), dtype), values(rng, (4, 2), dtype)
+    out = np.from_dlpack(ad.empty(4, 1 << 20, dtype=getattr(ad, a.dtype.name)))
     assert contract("lanes", "cx,dc->dx", a, b, out)
     assert_right("cx,dc->dx", a, b, out)
 

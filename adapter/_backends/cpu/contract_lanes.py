@@ -48,9 +48,11 @@ def _moving(stride: int, lanes: int, registers: int) -> float:
 
 def _lanes(product: Product, mode: Mode) -> int:
     register = lanes_for(product.a.dtype)
+    # A complex sum takes two registers.
+    widest = register * (2 if product.a.dtype.is_complex else 4)
     is_dense = mode.out == 1 and mode.a in (0, 1) and mode.b in (0, 1)
-    if is_dense and (mode.size >= 16 * register or mode.size % (4 * register) == 0):
-        return 4 * register
+    if is_dense and (mode.size >= 4 * widest or mode.size % widest == 0):
+        return widest
     return next(lanes for lanes in (register, 4, 2) if lanes <= mode.size)
 
 

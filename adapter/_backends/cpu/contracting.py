@@ -8,9 +8,16 @@ from typing import Any
 
 from ..._core.primitives import Contract
 from ..._kernels.cpu.modes import lanes_for
-from ..contractions import lower_as_reduction, lower_by_parts, lower_without_scaling
+from ..contractions import lower_as_reduction, lower_without_scaling
 from ..routing import Route, route
-from . import contract_dots, contract_lanes, contract_rows, contract_stacks, contract_tiles
+from . import (
+    contract_complex,
+    contract_dots,
+    contract_lanes,
+    contract_rows,
+    contract_stacks,
+    contract_tiles,
+)
 from .modes import Product, extent
 
 # Each has `best_choice(product)`, which gives its cycles and a choice or else None, and `lower`.
@@ -27,15 +34,13 @@ _HOPELESS = 8
 def lower_contract(work: Contract) -> None:
     if work.scaling:
         lower_without_scaling(work)
-    elif work.a.dtype.is_complex:
-        lower_by_parts(work)
-    else:
-        options = estimates(work)
-        route(work, [each for cycles, each in options if cycles <= _HOPELESS * options[0][0]])
+        return
+    options = estimates(work)
+    route(work, [each for cycles, each in options if cycles <= _HOPELESS * options[0][0]])
 
 
 def estimates(work: Contract) -> list[tuple[float, Route]]:
-    """The routes that can take real, unscaled work, the best first."""
+    """The routes that can take unscaled work, the best first."""
     product = Product.of(work)
     options = [(_reduction_cycles(product), Route("reduction", "adapter", lower_as_reduction))]
     for name, planner in _PLANNERS.items():
@@ -46,6 +51,12 @@ def estimates(work: Contract) -> list[tuple[float, Route]]:
         cycles = contract_tiles.cycles(product.swapped() if swaps else product)
         lower = functools.partial(contract_tiles.lower, swaps=swaps)
         options.append((cycles, Route(name, "adapter", lower)))
+    options.sort(key=lambda option: option[0])
+    if not work.a.dtype.is_complex:
+        return options
+    # Only the kernel for short sums knows complex numbers.
+    as_real = (2 * options[0][0], Route("real parts", "adapter", contract_complex.lower))
+    options = [as_real, *(option for option in options if option[1].name == "lanes")]
     return sorted(options, key=lambda option: option[0])
 
 

@@ -41,7 +41,7 @@ _SLACK = 4 * LANES + 16
 
 def lanes_for(dtype: DType) -> int:
     """How many elements of `dtype` a register holds, once they are widened for arithmetic."""
-    return VECTOR_BYTES // compute_type(dtype).itemsize
+    return VECTOR_BYTES // (dtype if dtype.is_complex else compute_type(dtype)).itemsize
 
 
 def block_count(count: Reg, size: Operand) -> Reg:
