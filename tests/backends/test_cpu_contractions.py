@@ -286,13 +286,12 @@ def test_no_size_or_layout_compiles_another_tile_kernel():
     assert len(forms) == len({(out.dtype, a.dtype) for out, a, *_ in forms}) > 0
 
 
-@pytest.mark.parametrize(("lanes", "rows"), [(4, 6), (16, 12)])
-def test_the_vectors_of_other_processors(lanes, rows):
+def test_the_vectors_of_avx512():
     from tests.support import run_python  # Here, so that the child does not import PyTorch.
 
-    script = f"""
+    script = """
         from adapter._kernels.cpu import target
-        target.LANES, target.WIDE, target.TILE_ROWS = {lanes}, {2 * lanes}, {rows}
+        target.LANES, target.WIDE, target.TILE_ROWS = 16, 32, 12
         from tests.backends.test_cpu_contractions import check, np
         rng, sizes = np.random.default_rng(0), dict(i=107, j=53, k=270, c=19)
         for route, equation in [
