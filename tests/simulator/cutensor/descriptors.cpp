@@ -153,7 +153,8 @@ Status cutensorCreateBlockSparseTensorDescriptor(Handle library, Handle* result,
         require_valid(uint32_t(place[i]) < counts[i], "a block lies outside the sections");
         shape.push_back(tensor.sections[i][place[i]]);
       }
-      tensor.blocks.push_back({place, axes_from(shape, strides ? strides + block * rank : nullptr)});
+      tensor.blocks.push_back(
+          {place, axes_from(shape, strides ? strides + block * rank : nullptr)});
     }
     check_stride_order(tensor.blocks, rank);
     Handle& handle = result_at(result);

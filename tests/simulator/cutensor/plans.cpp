@@ -22,8 +22,9 @@ void* field_of(Preference& preference, PlanPreferenceAttribute attribute) {
 }
 
 const Preference& checked(const Preference& preference) {
-  require_valid(preference.algorithm >= Algo::kGett || preference.algorithm == Algo::kDefaultPatient,
-                "the algorithm is unknown");
+  require_valid(
+      preference.algorithm >= Algo::kGett || preference.algorithm == Algo::kDefaultPatient,
+      "the algorithm is unknown");
   require_valid(uint32_t(preference.jit) <= 1 && uint32_t(preference.autotune) <= 1 &&
                     uint32_t(preference.cache) <= 1,
                 "the mode is unknown");
