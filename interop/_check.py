@@ -66,6 +66,11 @@ def _beside(x: ad.Tensor, indices: list[int]) -> ad.Tensor:
     return ad.tensor(indices, device=x.device)
 
 
+def _einsum(equation: str, *shapes: tuple[int, ...]) -> Case:
+    ours, formula = partial(ops.einsum, equation), partial(np.einsum, equation)
+    return Case(f"einsum {equation}", list(shapes), ours, formula)
+
+
 def _signs(x: ad.Tensor) -> ad.Tensor:
     return x.sign().cast(ad.float8_e4m3fn)
 
@@ -76,7 +81,10 @@ def _traced(x: ad.Tensor, y: ad.Tensor) -> ad.Tensor:
 
 
 def _replayed(x: ad.Tensor, weight: ad.Tensor) -> ad.Tensor:
-    captured = ad.capture(lambda rows: (rows + 1) @ weight)
+    @ad.capture
+    def captured(rows: ad.Tensor) -> ad.Tensor:
+        return (rows + 1) @ weight
+
     captured(ad.zeros_like(x))
     return captured(x)
 
@@ -124,18 +132,8 @@ CASES = [
     Case("cumsum", [(3, 1500)], lambda x: x.cumsum(1), lambda x: x.cumsum(1)),
     Case("traced chain", [(5, 203), (203,)], _traced, lambda x, y: np.maximum(x + y, 0) * y),
     Case("captured", [(4, 24), (24, 24)], _replayed, lambda x, w: (x + 1) @ w),
-    *(
-        Case(
-            f"einsum {equation}",
-            shapes,
-            partial(ops.einsum, equation),
-            partial(np.einsum, equation),
-        )
-        for equation, shapes in [
-            ("mhkn,ukvh->munv", [(9, 6, 7, 8), (10, 7, 8, 6)]),
-            ("nchw,dc->ndhw", [(2, 3, 16, 24), (3, 3)]),
-        ]
-    ),
+    _einsum("mhkn,ukvh->munv", (9, 6, 7, 8), (10, 7, 8, 6)),
+    _einsum("nchw,dc->ndhw", (2, 3, 16, 24), (3, 3)),
     Case(
         "einsum, own kernel",
         [(70, 33), (33, 66)],
