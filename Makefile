@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+PYTEST := $(BIN)/python -m pytest -q -p no:cacheprovider
 # The tests are written against this release. The demo and the benchmarks work from 2.11.
 TORCH := torch==2.13.0
 CUDA_MAJOR = $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Za-z ]* Version: *\(1[23]\).*/\1/p')
@@ -8,15 +9,17 @@ CUDA_MAJOR = $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Za-z ]* Version
 # Read from the command line only: some shells export a PROMPT of their own.
 PROMPT :=
 
-.PHONY: demo test lint test-cpu test-sim generate gpu-check
+.PHONY: demo test lint test-cpu test-sim test-sim-ops test-sim-rest generate gpu-check
 
 demo: $(VENV)/demo.stamp
 	$(BIN)/python examples/generate.py $(if $(PROMPT),"$$PROMPT") $(if $(MODEL),--model "$$MODEL") \
 		$(if $(DTYPE),--dtype $(DTYPE)) $(if $(DEVICE),--device $(DEVICE))
 
 # A process can load only one CUDA driver, so the CPU and the simulator run side by side.
+# Many tests start an interpreter, which is quicker from bytecode.
 test: lint
-	$(MAKE) --jobs=2 --keep-going --output-sync=target --no-print-directory test-cpu test-sim
+	$(BIN)/python -m compileall -q adapter interop tests/simulator
+	$(MAKE) --jobs=3 --keep-going --output-sync=target --no-print-directory test-cpu test-sim
 
 lint: $(VENV)/test.stamp
 	$(BIN)/ruff check .
@@ -25,8 +28,17 @@ lint: $(VENV)/test.stamp
 	$(BIN)/lint-imports --no-logo
 	$(BIN)/python tools/generate_wrappers.py --check
 
-test-cpu test-sim: test-%: $(VENV)/test.stamp
-	$(BIN)/python -m pytest -q -p no:cacheprovider --device=$*
+test-cpu: $(VENV)/test.stamp
+	$(PYTEST) --device=cpu
+
+# Compiling its kernels makes it twice as long as the CPU's run, so it comes in two halves.
+test-sim: test-sim-ops test-sim-rest
+
+test-sim-ops: $(VENV)/test.stamp
+	$(PYTEST) --device=sim tests/ops
+
+test-sim-rest: $(VENV)/test.stamp
+	$(PYTEST) --device=sim --ignore=tests/ops
 
 generate: $(VENV)/test.stamp
 	$(BIN)/python tools/generate_wrappers.py

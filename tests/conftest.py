@@ -3,10 +3,16 @@
 A test that neither takes the `device` fixture nor has a device marker runs once, with the CPU.
 """
 
+import gc
 import os
 from pathlib import Path
 
 import pytest
+
+# Runs share the cores, where the oracles' spinning threads would cost more than they gain.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+os.environ.setdefault("MKL_NUM_THREADS", "1")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 RUNS_ON = {"cpu": {"cpu"}, "gpu": {"sim", "cuda"}, "sim": {"sim"}, "cuda": {"cuda"}}
 
@@ -43,6 +49,11 @@ def pytest_collection_modifyitems(config, items):
 
     config.hook.pytest_deselected(items=[item for item in items if not runs_here(item)])
     items[:] = filter(runs_here, items)
+
+
+def pytest_collection_finish():
+    gc.collect()
+    gc.freeze()  # Tests of lifetimes collect often, and need not walk the frameworks each time.
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """Test inputs in awkward layouts, and comparison with float64 PyTorch."""
 
+import gc
 import os
 import subprocess
 import sys
@@ -58,6 +59,19 @@ def assert_close(actual, expected, dtype, noise=FLOAT32_NOISE):
 
 def assert_equal(actual, expected):
     torch.testing.assert_close(get(actual), expected, rtol=0, atol=0, equal_nan=True)
+
+
+def settled_gpu_counts():
+    """The simulator's live handles, allocations and streams, once all that can go has gone."""
+    from tests import simulator
+
+    counts = None
+    while True:  # Letting go of one thing, such as a stream, may leave the next to be collected.
+        gc.collect(), ad.synchronize()
+        before = counts
+        counts = simulator.live_handles(), simulator.live_allocations(), simulator.live_streams()
+        if counts == before:
+            return counts
 
 
 def run_python(*arguments, check=True, **environment):

@@ -1,6 +1,5 @@
 """Equations against NumPy in float64, and against PyTorch where only it accepts them."""
 
-import gc
 import random
 import string
 
@@ -13,7 +12,7 @@ import adapter as ad
 from adapter import ops
 from adapter.ops._dispatch import forget_plans
 from tests import simulator
-from tests.support import LAYOUTS, get, put, randn, run_python
+from tests.support import LAYOUTS, get, put, randn, run_python, settled_gpu_counts
 
 EPSILON = {
     torch.float16: 2**-11,
@@ -115,8 +114,8 @@ def test_random_equations_with_a_library_forced(library):
 def test_random_equations_leak_no_handles():
     def live_after_use():
         check_random_equations("cuda", 30)
-        forget_plans(), gc.collect(), ad.synchronize()
-        return simulator.live_handles(), simulator.live_allocations()
+        forget_plans()
+        return settled_gpu_counts()
 
     assert live_after_use() == live_after_use()
 

@@ -17,8 +17,8 @@ def fake(*shape, dtype=ad.float32, device="cuda:7"):
 
 
 def as_fake(value):
-    if isinstance(value, list):
-        return [as_fake(member) for member in value]
+    if isinstance(value, list | tuple):
+        return type(value)(map(as_fake, value))
     return ad.Tensor.fake(value) if isinstance(value, ad.Tensor) else value
 
 
@@ -35,7 +35,7 @@ def test_every_op_gives_the_real_shapes_and_dtypes(monkeypatch):
         if not any(getattr(value, "is_fake", False) for value in values):
             faked = real_call(op, *map(as_fake, values))
             assert facts(faked) == facts(result), op.name
-            assert all(x.is_fake for x in (faked if isinstance(faked, tuple) else [faked]))
+            assert all(x.is_fake for x in (faked if isinstance(faked, tuple) else [faked])), op.name
             checked.add(op.name.rstrip("_"))
         return result
 

@@ -1,6 +1,5 @@
 """Routes, the preferences that steer them, and the tuning file."""
 
-import gc
 import json
 import shutil
 import time
@@ -20,7 +19,7 @@ from adapter._core import disk_cache
 from adapter._core.primitives import Softmax
 from adapter.ops._dispatch import forget_plans
 from tests import simulator
-from tests.support import run_python
+from tests.support import run_python, settled_gpu_counts
 
 MACHINE = {"name": "NVIDIA H100 80GB HBM3", "cuBLASLt": "13.1.0"}
 
@@ -199,8 +198,8 @@ def test_a_gpu_times_libraries_algorithms_and_kernel_ranks(folder, library, rank
         forget_plans(), trials._table.cache_clear()
         with ad.preferences(autotune=True):
             assert product_steps((24, 40), (40, 32)) == [shown]
-        forget_plans(), gc.collect(), ad.synchronize()
-        return simulator.live_handles(), simulator.live_allocations()
+        forget_plans()
+        return settled_gpu_counts()
 
     with simulator.fastest(library, rank):
         live = tuned()
@@ -213,8 +212,11 @@ def test_a_gpu_times_libraries_algorithms_and_kernel_ranks(folder, library, rank
 
 
 @pytest.mark.sim
-def test_a_file_of_version_1_still_steers_its_problem(folder):
-    shutil.copytree(Path(__file__).with_name("samples") / "tuning-1", folder, dirs_exist_ok=True)
+def test_a_file_of_version_1_still_steers_its_problem(folder, monkeypatch):
+    (sample,) = Path(__file__).parent.glob("samples/tuning-1/*.json")
+    shutil.copy(sample, folder)
+    machine = json.loads(sample.read_text())["machine"]
+    monkeypatch.setattr(backend_for(ad.Device("cuda")), "describe", lambda: machine)
     executions = simulator.matmuls(), simulator.cutensor_executions() + 1
     with warnings.catch_warnings(action="error"), ad.preferences(autotune=True):
         assert product_steps((24, 40), (40, 32)) == ["cuTENSOR"]

@@ -1,6 +1,7 @@
 """Fixtures for the tests that call the driver directly."""
 
 import contextlib
+import gc
 
 import numpy as np
 import pytest
@@ -36,3 +37,9 @@ def cutensor(context):
     with contextlib.ExitStack() as cleanup:
         yield Library(cleanup)
     assert simulator.live_handles() == handles
+
+
+@pytest.fixture(autouse=True)
+def no_garbage_from_earlier_tests():
+    """Collecting it in the middle of a test would change the counts of live objects."""
+    gc.collect()
