@@ -145,15 +145,6 @@ from ._convolution import (
     conv_transpose2d,
     conv_transpose3d,
     deform_conv,
-    qconv1d_woq,
-    qconv2d_woq,
-    qconv3d_woq,
-    qconv_transpose1d_woq,
-    qconv_transpose2d_woq,
-    qconv_transpose3d_woq,
-    qconv_transpose_woq,
-    qconv_woq,
-    qdeform_conv_woq,
 )
 from ._diagonals import (
     diag,
@@ -240,6 +231,17 @@ from ._pooling import (
 )
 from ._products import cross, dot, inner, kron, outer, pdist, tensordot
 from ._quantiles import median, nanmedian, nanquantile, quantile
+from ._quantized_convolution import (
+    qconv1d_woq,
+    qconv2d_woq,
+    qconv3d_woq,
+    qconv_transpose1d_woq,
+    qconv_transpose2d_woq,
+    qconv_transpose3d_woq,
+    qconv_transpose_woq,
+    qconv_woq,
+    qdeform_conv_woq,
+)
 from ._quantized_matmul import qlinear_woq, qlinear_woq_, qmatmul_woq, qmatmul_woq_
 from ._reduction import (
     all,
