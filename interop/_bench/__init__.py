@@ -18,6 +18,7 @@ SUITES = (
     "quantized",
     "rotary",
     "state_space",
+    "ops",
 )
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
