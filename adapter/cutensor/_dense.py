@@ -133,7 +133,7 @@ def reduction(
 
 
 def force(x: Value, library: str | None) -> None:
-    _einsum._force(x.program, library)
+    _einsum.force_library(x.program, library)
 
 
 def to_conjugate(operands: Sequence[Value], conjugate: object) -> list[Value]:

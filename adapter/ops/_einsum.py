@@ -21,7 +21,7 @@ def einsum(
     equation: str, operands: tuple[Value, ...], library: str | None, *, out: Value | None = None
 ) -> Value:
     """`out` only declares the parameter: `program.result` supplies it."""
-    _force(operands[0].program, library)
+    force_library(operands[0].program, library)
     return evaluate(parse(equation, [x.shape for x in operands]), operands)
 
 
@@ -46,7 +46,7 @@ def contract(
 ) -> Value:
     """Without `alpha`, nothing is scaled."""
     program = operands[0].program
-    _force(program, library)
+    force_library(program, library)
     parsed = parse(equation, [x.shape for x in operands])
     dtype = promoted([*operands, *([addend] if addend else [])])
     for number in filter(None, (alpha, beta)):
@@ -76,7 +76,7 @@ def _result(program: Program, equation: Equation, dtype: DType) -> Value:
     return program.result(equation.shape, dtype)
 
 
-def _force(program: Program, library: str | None) -> None:
+def force_library(program: Program, library: str | None) -> None:
     if library is None:
         return
     if as_choice("library", library, LIBRARIES) != "adapter" and program.backend.device is CPU:

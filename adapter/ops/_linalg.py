@@ -163,10 +163,7 @@ def _activated_product(
 ) -> Value:
     program = a.program
     activation = as_activation(activation, also=GATES)
-    gate_cap = as_positive("situ_beta", caps[0], or_zero=True)
-    up_cap = as_positive("situ_linear_beta", caps[1], or_zero=True)
-    if (gate_cap or up_cap) and activation != "situ":
-        raise ValueError(f"the situ betas {caps} need activation='situ'; got {activation!r}")
+    epilogue = epilogue_of(activation, *caps)
     batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
     if batch is None:
         raise ValueError(f"the batch axes of shapes {a.shape} and {b.shape} do not broadcast")
@@ -178,10 +175,9 @@ def _activated_product(
     bias, residual = (x and broadcast_to(x, shape) for x in (bias, residual))
     if activation not in GATES:
         out = program.result(shape, a.dtype)
-        _multiply(out, a, b, bias, residual, EPILOGUES[activation], batch)
+        _multiply(out, a, b, bias, residual, epilogue, batch)
         return out
 
-    epilogue = situ_formula(gate_cap, up_cap) if gate_cap or up_cap else GATES[activation]
     product = program.empty(shape, compute_type(a.dtype), name="the product")
     out = program.result(halves(product)[0].shape, a.dtype)
     if b.ndim > 1:
@@ -190,6 +186,25 @@ def _activated_product(
         _multiply(product, a, b, bias, residual, IDENTITY, batch)
         finish_product(out, epilogue, [product])
     return out
+
+
+def epilogue_of(activation: str | None, *caps: float) -> Formula:
+    activation = as_activation(activation, also=GATES)
+    gate_cap = as_positive("situ_beta", caps[0], or_zero=True)
+    up_cap = as_positive("situ_linear_beta", caps[1], or_zero=True)
+    if not (gate_cap or up_cap):
+        return GATES.get(activation) or EPILOGUES[activation]
+    if activation != "situ":
+        raise ValueError(f"the situ betas {caps} need activation='situ'; got {activation!r}")
+    return situ_formula(gate_cap, up_cap)
+
+
+def product_into(
+    out: Value, a: Value, b: Value, bias: Value | None = None, residual: Value | None = None
+) -> None:
+    """out = a @ b + bias + residual, for a matrix or vector b. `out` may have a's compute type."""
+    bias, residual = (x and x.broadcast(out.shape) for x in (bias, residual))
+    _multiply(out, a, b, bias, residual, IDENTITY, a.shape[:-2])
 
 
 def _multiply(

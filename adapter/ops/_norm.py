@@ -38,7 +38,7 @@ def rms_norm(
     >>> ad.tensor([3.0, -3.0]).rms_norm(2, eps=0).tolist()
     [1.0, -1.0]
     """
-    return _normalize(x, *_read(x, False, normalized_shape, weight, bias, eps, activation))
+    return _normalize(x, *read_settings(x, False, normalized_shape, weight, bias, eps, activation))
 
 
 @op(in_place_safe=True)
@@ -58,7 +58,7 @@ def layer_norm(
     >>> ad.tensor([1e7 + 1, 1e7 + 2]).layer_norm(2, eps=0).tolist()
     [-1.0, 1.0]
     """
-    return _normalize(x, *_read(x, True, normalized_shape, weight, bias, eps, activation))
+    return _normalize(x, *read_settings(x, True, normalized_shape, weight, bias, eps, activation))
 
 
 @op(in_place_safe=True)
@@ -77,7 +77,7 @@ def gated_rms_norm(
     >>> ad.tensor([3.0, -3.0]).gated_rms_norm(ad.tensor([0.0, 20.0]), 2, eps=0).tolist()
     [0.0, -20.0]
     """
-    axes, settings = _read(x, False, normalized_shape, weight, None, eps, None)
+    axes, settings = read_settings(x, False, normalized_shape, weight, None, eps, None)
     check_same_dtype(x, gate)
     if gate.shape != x.shape:
         raise ValueError(f"gate has shape {gate.shape}, but x has shape {x.shape}")
@@ -109,7 +109,7 @@ def add_rms_norm(
     >>> y.tolist(), s.tolist()
     ([1.0, -1.0], [3.0, -3.0])
     """
-    axes, settings = _read(x, False, normalized_shape, weight, bias, eps, activation)
+    axes, settings = read_settings(x, False, normalized_shape, weight, bias, eps, activation)
     return _add_and_normalize(x, [residual, residual2], skip_bias, post_residual, axes, settings)
 
 
@@ -136,11 +136,11 @@ def add_layer_norm(
     >>> y.tolist(), s.tolist()
     ([-1.0, 1.0], [3.0, 7.0])
     """
-    axes, settings = _read(x, True, normalized_shape, weight, bias, eps, activation)
+    axes, settings = read_settings(x, True, normalized_shape, weight, bias, eps, activation)
     return _add_and_normalize(x, [residual], skip_bias, post_residual, axes, settings)
 
 
-def _read(
+def read_settings(
     x: Value,
     centered: bool,
     normalized_shape: Ints,

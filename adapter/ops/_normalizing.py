@@ -118,9 +118,18 @@ def normalize_trailing(
 def normalize_by_reductions(
     out: Value, x: Value, axes: Sequence[int], settings: Settings, later: Sequence[int] = ()
 ) -> None:
-    """The passes over x keep the `later` ones of its `axes`, which are summed after them."""
-    if not x.numel:
-        return
+    if x.numel:
+        centers, scale = measure(x, axes, settings, later)
+        apply_statistics(out, x, centers, A, [scale], settings)
+
+
+def measure(
+    x: Value, axes: Sequence[int], settings: Settings, later: Sequence[int] = ()
+) -> tuple[list[Value], Value]:
+    """What to subtract from x, and the scale of the rest, in shapes that broadcast to x.
+
+    The passes over x keep the `later` ones of its `axes`, which are summed after them.
+    """
     program, compute = x.program, compute_type(x.dtype)
     reduction = Reduction(x, tuple([axis for axis in axes if axis not in later]))
     count = math.prod(x.shape[axis] for axis in axes)
@@ -150,7 +159,7 @@ def normalize_by_reductions(
         centers, squares = [], SQUARES
     measures: list[Value | float] = [complete(scale), count, settings.eps, *centers[1:]]
     program.map(shaped(scale), settings.scale.of([squares, COUNT, EPS]), *measures, compute=compute)
-    apply_statistics(out, x, centers, A, [shaped(scale)], settings)
+    return centers, shaped(scale)
 
 
 def apply_statistics(
