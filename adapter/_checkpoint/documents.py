@@ -11,8 +11,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any, BinaryIO
 
 # A file has the lowest version that can describe it, so that older releases open all they can.
-PLAIN_VERSION, QUANTIZED_VERSION = 1, 2
-VERSION = QUANTIZED_VERSION
+PLAIN_VERSION, QUANTIZED_VERSION, FLATTENED_VERSION = 1, 2, 3
+VERSION = FLATTENED_VERSION
 VERSION_KEY = "dlpack-adapter.version"
 # The safetensors library's limit on a header.
 MAX_BYTES = 100_000_000

@@ -85,7 +85,7 @@ def build(
         end = begin + tensor.nbytes
         entries[name] = {"dtype": _CODES[dtype], "shape": shape, "data_offsets": (begin, end)}
         begin = end
-    version = documents.QUANTIZED_VERSION if quantized else documents.PLAIN_VERSION
+    version = max((each.version for each in stored.values()), default=documents.PLAIN_VERSION)
     described = {"format": "pt", **metadata, documents.VERSION_KEY: str(version)}
     for key, table in ((ENCODED_KEY, encoded), (qtensors.KEY, quantized)):
         described.pop(key, None)  # Metadata taken from another file describes that one.

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from .._core.qtensor import PART_NAMES, QTensor, make_qtensor, stored_format
 from .._core.schemes import Format
 from .._core.tensor import Tensor
-from .documents import bad_tensor, brief
+from .documents import FLATTENED_VERSION, PLAIN_VERSION, QUANTIZED_VERSION, bad_tensor, brief
 
 # JSON in a string: each QTensor's format, and the names of its parts.
 KEY = "dlpack-adapter.quantized"
@@ -19,6 +19,7 @@ class Stored(NamedTuple):
 
     parts: dict[str, Tensor]
     description: dict[str, object] | None = None
+    version: int = PLAIN_VERSION
 
     @property
     def nbytes(self) -> int:
@@ -46,7 +47,8 @@ def take_apart(tensors: Mapping[str, Tensor | QTensor]) -> dict[str, Stored]:
                 part_name += "_"
             taken.add(part_name)
             parts[part_name], description[role] = part, part_name
-        stored[name] = Stored(parts, description)
+        version = FLATTENED_VERSION if tensor._format.is_flattened else QUANTIZED_VERSION
+        stored[name] = Stored(parts, description, version)
     return stored
 
 

@@ -68,7 +68,7 @@ def float_error(op: str, subject: str, bits: int, low: int, end: int, complaint:
 
 
 def check_pickle_version(version: object, known: int) -> None:
-    if version != known:
+    if version not in range(1, known + 1):
         raise ValueError(
             f"the pickle has format version {version!r}, but this release reads only up to "
             f"version {known}; upgrade adapter"

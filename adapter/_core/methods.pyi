@@ -2808,7 +2808,9 @@ class TensorMethods:
     ) -> Tensor:
         """What `quantize` to `code_dtype` would read back as, in `out_dtype` or else in x's dtype."""
 
-    def quantize_to_scheme(self, scheme: str, scale: TensorLike | float | None = None) -> QTensor:
+    def quantize_to_scheme(
+        self, scheme: str, scale: TensorLike | float | None = None, *, axis: int | None = None
+    ) -> QTensor:
         """x in a named scheme, whose blocks run along the last axis. It stays on its device."""
 
     def quantized_view(

@@ -16,7 +16,8 @@ from .tensor import Tensor, TensorLike
 
 PART_NAMES = ("codes", "scales", "zero_points")
 # Users store pickles. A change to the state takes a new number, and old ones stay readable.
-PICKLE_VERSION = 1
+# A pickle has the lowest that can describe it: only flattened rows need 2.
+PLAIN_PICKLE_VERSION, PICKLE_VERSION = 1, 2
 
 
 class QuantizedLayout:
@@ -37,7 +38,8 @@ class QTensor:
 
     `QTensor(codes, scheme, shape, ...)` shares the memory of existing codes and float32 scales;
     scales of other dtypes, and integer zero points, are converted. `axis` and `block_size` are
-    those of `quantize`, for the `affine_*` schemes only. `QTensor()` is empty.
+    those of `quantize` for the `affine_*` schemes; the others take the `axis` of
+    `quantize_to_scheme`. `QTensor()` is empty.
 
     >>> codes = ad.tensor([[1, -2], [3, 4]], ad.int8)
     >>> ad.QTensor(codes, "int8", (2, 2), ad.tensor([0.5, 2.0])).dequantize().tolist()
@@ -99,7 +101,10 @@ class QTensor:
 
     @property
     def axis(self) -> int | None:
-        """The axis that the scales or the blocks run along, or None if there is one scale."""
+        """The axis that the scales or the blocks run along, or None if there is one scale.
+
+        In a named scheme, they run on over any later axes.
+        """
         return self._format.axis
 
     @property
@@ -161,7 +166,8 @@ class QTensor:
         return f"QTensor({self._format}, device='{self.device}'{', fake' * self.is_fake})"
 
     def __getstate__(self) -> tuple[Any, ...]:
-        return PICKLE_VERSION, tuple(self._format), self._parts
+        version = PICKLE_VERSION if self._format.is_flattened else PLAIN_PICKLE_VERSION
+        return version, tuple(self._format), self._parts
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         with named_errors("unpickling a QTensor"):
@@ -200,7 +206,7 @@ def stored_format(fields: Sequence[Any], parts: Sequence[Tensor]) -> Format:
     if format.is_affine:
         is_possible = not block_size if axis is None else axis < len(shape)
     else:
-        is_possible = format == named_format(scheme, format.shape)
+        is_possible = format == named_format(scheme, format.shape, axis)
     if not is_possible:
         raise ValueError(f"{format} cannot have axis {axis} and block size {block_size}")
     wanted = [(format.codes_dtype, format.codes_shape)]

@@ -60,6 +60,9 @@ class Quantized(NamedTuple):
     ends in a spare one. `scales` is None for the encodings in BLOCKS. Otherwise it is float32
     `[..., ceil(rows / rows_per_scale), ceil(width / values_per_scale)]` with any strides, as are
     the `zero_points`, if there are any.
+
+    With a `flattened_from` shape, this matrix stands for values of that shape, a row for each index
+    of the first axis.
     """
 
     encoding: Encoding
@@ -69,6 +72,7 @@ class Quantized(NamedTuple):
     zero_points: Value | None = None
     values_per_scale: int = 1
     rows_per_scale: int = 1
+    flattened_from: tuple[int, ...] | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -17,6 +17,9 @@ Tile = Sequence[tuple[int, int]]
 
 def as_quantized(format: Format, codes: Value, *factors: Value) -> Quantized:
     """It has the format's shape, except that () becomes (1,). `as_matrices` adds missing axes."""
+    if format.is_flattened:
+        matrix = as_quantized(format._replace(shape=format.rows_shape), codes, *factors)
+        return matrix._replace(flattened_from=format.shape)
     shape, axis, block_size = format.shape or (1,), format.axis, format.block_size
     codes = codes.as_bits() if format.shape else codes.as_bits().unsqueeze(0)
     if not factors:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 from . import dtype as dtypes
@@ -53,6 +54,9 @@ class Format(NamedTuple):
 
     Without an `axis` there is one scale. With a `block_size` of 0 there is one for each index
     along the axis, and otherwise one for each run of that many values along it.
+
+    A named scheme's axis is the last, or else it is 1 and the format `is_flattened`: a row then
+    runs over all axes but the first, as the filters of a convolution do.
     """
 
     scheme: str
@@ -63,6 +67,8 @@ class Format(NamedTuple):
     def __str__(self) -> str:
         scheme, shape, axis, block_size = self
         text = f"{scheme!r}, shape={shape}"
+        if self.is_flattened:
+            return f"{text}, axis={axis}"
         has_choices = self.is_affine and axis is not None
         return f"{text}, axis={axis}, block_size={block_size}" if has_choices else text
 
@@ -75,8 +81,17 @@ class Format(NamedTuple):
         return self.scheme not in NAMED_SCHEMES
 
     @property
+    def is_flattened(self) -> bool:
+        return self.axis == 1 and len(self.shape) > 2 and not self.is_affine
+
+    @property
+    def rows_shape(self) -> Shape:
+        """The shape whose last axis is an encoded row."""
+        return (self.shape[0], math.prod(self.shape[1:])) if self.is_flattened else self.shape
+
+    @property
     def width(self) -> int:
-        return self.shape[-1] if self.shape else 1
+        return self.rows_shape[-1] if self.shape else 1
 
     @property
     def codes_dtype(self) -> DType:
@@ -84,11 +99,11 @@ class Format(NamedTuple):
 
     @property
     def codes_shape(self) -> Shape:
-        return (*self.shape[:-1], row_bytes(self.encoding, self.width)) if self.shape else ()
+        return (*self.rows_shape[:-1], row_bytes(self.encoding, self.width)) if self.shape else ()
 
     @property
     def scales_shape(self) -> Shape | None:
-        shape, axis = self.shape, self.axis
+        shape, axis = self.rows_shape, self.axis
         if self.encoding in BLOCKS:
             return None
         if axis is None:
@@ -98,13 +113,24 @@ class Format(NamedTuple):
         return (*shape[:axis], ceil_div(shape[axis], self.block_size), *shape[axis + 1 :])
 
 
-def named_format(scheme: str, shape: Shape) -> Format:
+def named_format(scheme: str, shape: Shape, axis: int | None = -1) -> Format:
+    """Without an `axis`, rows are the last axis unless its length is no multiple of the blocks."""
     if not shape:
         raise ValueError(f"scheme {scheme!r} encodes rows, but the shape is ()")
-    block_size = NAMED_SCHEMES[scheme].block_size or max(shape[-1], 1)
-    if shape[-1] % block_size:
+    last, fixed_size = len(shape) - 1, NAMED_SCHEMES[scheme].block_size
+    if axis is None:
+        axis = 1 if last > 1 and shape[-1] % (fixed_size or 1) else last
+    start = axis + len(shape) * (axis < 0)
+    if start not in (last, min(1, last)):
         raise ValueError(
-            f"scheme {scheme!r} needs a last axis that is a multiple of {block_size}; "
-            f"got shape {shape}"
+            f"scheme {scheme!r} cannot have axis {axis} for shape {shape}: its rows are the last "
+            "axis, or with axis=1 all axes after the first"
         )
-    return Format(scheme, shape, len(shape) - 1, block_size)
+    width = math.prod(shape[start:])
+    block_size = fixed_size or max(width, 1)
+    if width % block_size:
+        row = "a last axis that is" if start == last else "the axes after the first to make up"
+        raise ValueError(
+            f"scheme {scheme!r} needs {row} a multiple of {block_size}; got shape {shape}"
+        )
+    return Format(scheme, shape, start, block_size)

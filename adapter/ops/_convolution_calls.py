@@ -119,11 +119,12 @@ def _filters(
     if isinstance(weight, Value):
         check_dtype(x, _DTYPES)
         check_same_dtype(x, weight)
+        shape = weight.shape
     else:
         check_dtype(x, FLOATS)
+        shape = weight.flattened_from or weight.shape
     if as_int("groups", groups) < 1:
         raise ValueError(f"groups must be positive; got {groups}")
-    shape = weight.shape
     taps = shape[2:]
     if len(taps) not in ([rank] if rank else [1, 2, 3]) or 0 in taps:
         raise ValueError(

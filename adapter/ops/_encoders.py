@@ -53,10 +53,13 @@ _LARGEST_VALUES = {
 }
 
 
-def quantize_to_scheme(x: Value, scheme: str, scale: Value | Number | None) -> tuple[Value, ...]:
+def quantize_to_scheme(
+    x: Value, scheme: str, scale: Value | Number | None, axis: int | None
+) -> tuple[Value, ...]:
     """The parts of a QTensor."""
     check_dtype(x, FLOATS)
-    format = named_format(as_choice("scheme", scheme, NAMED_SCHEMES), x.shape)
+    format = named_format(as_choice("scheme", scheme, NAMED_SCHEMES), x.shape, axis)
+    x, format = _in_rows(x, format)
     if scale is not None and format.encoding in (*BLOCKS, Encoding.NF4):
         raise ValueError(f"scheme {scheme!r} computes its own scales, so scale must be None")
     peaks, _ = _peaks(x, format)
@@ -88,7 +91,7 @@ def encode_into(
     check_dtype(x, FLOATS)
     if x.shape != shape:
         raise ValueError(f"out has shape {shape}, but x has shape {x.shape}")
-    program, format = x.program, Format(scheme, shape, axis, block_size)
+    program, (x, format) = x.program, _in_rows(x, Format(scheme, shape, axis, block_size))
     out = program.result(out.shape, out.dtype)
     if scales is None:
         peaks, verdict = _peaks(x, format)
@@ -100,6 +103,12 @@ def encode_into(
         codes = _scaled_codes(x, format, [scales, zero_points] if zero_points else [scales])
     write_unless(verdict, out, codes)
     return out
+
+
+def _in_rows(x: Value, format: Format) -> tuple[Value, Format]:
+    if not format.is_flattened:
+        return x, format
+    return x.reshape(format.rows_shape), format._replace(shape=format.rows_shape)
 
 
 def _peaks(x: Value, format: Format) -> tuple[Value, Value]:

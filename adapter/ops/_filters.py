@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from .._core.device import CPU
 from .._core.dtype import DType
-from .._core.layout import Shape
+from .._core.layout import Shape, round_up
 from .._core.quantized import Quantized
 from .._core.quantized_views import Tile, granules, narrow, tiles
 from .._core.value import Value
@@ -51,14 +51,21 @@ class Filters(NamedTuple):
         return values.reshape((groups, count, channels, *taps))
 
     def _values(self, tile: Tile) -> Value:
-        """The tile covers the weight's leading axes."""
+        """The tile covers the weight's leading axes. Later ones may come flattened."""
         weight = self.weight
         if isinstance(weight, Value):
             return within(weight, tile)
+        if weight.flattened_from and len(tile) > 1:
+            taps = math.prod(self.shape[3:])
+            tile = [tile[0], (tile[1][0] * taps, tile[1][1] * taps)]
         rest = []
         for axis, ((start, length), step) in enumerate(zip(tile, granules(weight), strict=False)):
-            weight = narrow(weight, axis, start - start % step, length + start % step)
-            rest.append((start % step, length))
+            first, end = (
+                start - start % step,
+                min(round_up(start + length, step), weight.shape[axis]),
+            )
+            weight = narrow(weight, axis, first, end - first)
+            rest.append((start - first, length))
         values = decoded(_in_long_rows(weight), self.dtype, "a panel")
         return within(values.reshape(weight.shape), rest)
 

@@ -11,6 +11,7 @@ from ._expert_choice import choose_experts, per_token
 from ._expert_layer import Activation, expert_layer
 from ._options import as_choice
 from ._quantized_matmul import COMPUTE_MODES
+from ._quantized_parts import check_unflattened
 
 
 @op()
@@ -233,7 +234,10 @@ def _check_weight_dtypes(x: Value, fc1: Value, fc2: Value, fc3: Value | None) ->
 
 def _check_schemes(fc1: Quantized, fc2: Quantized, fc3: Quantized | None) -> None:
     for name, weight in (("fc1_experts", fc1), ("fc2_experts", fc2), ("fc3_experts", fc3)):
-        if weight and weight.rows_per_scale > 1:
+        if weight is None:
+            continue
+        check_unflattened(weight)
+        if weight.rows_per_scale > 1:
             raise ValueError(
                 f"{name} has blocks of {weight.rows_per_scale} rows, but its blocks must run along "
                 "the last axis"

@@ -34,12 +34,12 @@ def assemble(
     if codes is None:
         if math.prod(sizes) or scales is not None:
             raise TypeError(f"codes must be a tensor unless the QTensor is empty; shape is {sizes}")
-        codes, scales = _empty_parts(scheme, sizes)
+        codes, scales = _empty_parts(scheme, sizes, as_row_axis(axis))
     codes = as_tensor(codes, "codes")
     scales, zero_points = as_factor("scales", scales), as_factor("zero_points", zero_points)
     if scheme in NAMED_SCHEMES:
-        format = named_format(scheme, sizes)
-        _check_fixed(format, zero_points, axis, block_size)
+        format = named_format(scheme, sizes, as_row_axis(axis))
+        _check_fixed(format, zero_points, block_size)
     elif scales is None:
         raise ValueError(f"scheme {scheme!r} needs scales")
     else:
@@ -54,6 +54,10 @@ def assemble(
 def as_factor(name: str, value: Any) -> Any:
     """A scale or a zero point as a Tensor, unless it is a number or None."""
     return as_tensor(value, name) if is_array(value) and not np.isscalar(value) else value
+
+
+def as_row_axis(axis: Any) -> int | None:
+    return None if axis is None else as_int("axis", as_option("axis", axis))
 
 
 def shape_of(factor: object) -> Shape:
@@ -87,17 +91,17 @@ def affine_format(
     return Format(scheme, shape, as_axis(axis_name, axis, len(shape)), block_size)
 
 
-def _check_fixed(format: Format, zero_points: Tensor | None, axis: Any, block_size: Any) -> None:
+def _check_fixed(format: Format, zero_points: Tensor | None, block_size: Any) -> None:
     if zero_points is not None:
         raise ValueError(f"scheme {format.scheme!r} has no zero points; the affine_* schemes have")
-    if axis not in (None, -1, format.axis) or block_size not in (None, format.block_size):
+    if block_size not in (None, format.block_size):
         raise ValueError(
-            f"scheme {format.scheme!r} has blocks of {format.block_size} along the last axis; "
-            f"got axis={axis!r} and block_size={block_size!r}"
+            f"scheme {format.scheme!r} has blocks of {format.block_size}; "
+            f"got block_size={block_size!r}"
         )
 
 
-def _empty_parts(scheme: str, shape: Shape) -> tuple[Tensor, Tensor | None]:
-    format = named_format(as_choice("scheme", scheme, NAMED_SCHEMES), shape)
+def _empty_parts(scheme: str, shape: Shape, axis: int | None) -> tuple[Tensor, Tensor | None]:
+    format = named_format(as_choice("scheme", scheme, NAMED_SCHEMES), shape, axis)
     codes, scales_shape = empty(format.codes_shape, dtype=format.codes_dtype), format.scales_shape
     return codes, None if scales_shape is None else empty(scales_shape, dtype=float32)

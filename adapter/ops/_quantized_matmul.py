@@ -25,7 +25,7 @@ from ._declare import op
 from ._gated import GATES, halves
 from ._linalg import _multiply
 from ._options import as_choice
-from ._quantized_parts import FLOATS, decoded
+from ._quantized_parts import FLOATS, check_unflattened, decoded
 
 COMPUTE_MODES = ("exact_fp", "int8")
 # The values decoded at a time. A GPU needs more of them to be worth a launch.
@@ -120,6 +120,7 @@ def _product(
     transpose_b: bool,
 ) -> Value:
     check_dtype(x, FLOATS)
+    check_unflattened(weight)
     activation = as_activation(activation, also=GATES)
     int8_activations = as_choice("compute_mode", compute_mode, COMPUTE_MODES) == "int8"
     x = x.swap(-1, -2) if transpose_a and x.ndim > 1 else x

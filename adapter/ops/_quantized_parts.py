@@ -33,6 +33,14 @@ def decoded(source: Quantized, dtype: DType, name: str) -> Value:
     return out if out.dtype is dtype else out.copy(dtype)
 
 
+def check_unflattened(weight: Quantized) -> None:
+    if weight.flattened_from:
+        raise ValueError(
+            f"{weight.codes.name} of shape {weight.flattened_from} has blocks that run over all "
+            "axes after the first, which only convolutions take; quantize it with axis=-1"
+        )
+
+
 def parts(
     codes: Value,
     scales: Value | Number | None,

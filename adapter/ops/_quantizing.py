@@ -11,7 +11,7 @@ from .._core.schemes import named_format
 from .._core.tensor import Tensor, TensorLike
 from ._dispatch import Op
 from ._exchange import as_tensor
-from ._qtensors import BARE_CODES, affine_format, as_factor, code_type, shape_of
+from ._qtensors import BARE_CODES, affine_format, as_factor, as_row_axis, code_type, shape_of
 
 _QUANTIZE = Op("quantize", "_affine.quantize")
 _QUANTIZE_INTO = Op("quantize_", "_affine.quantize_into")
@@ -73,7 +73,7 @@ def quantize_dequantize(
 
 
 def quantize_to_scheme(
-    x: TensorLike, scheme: str, scale: TensorLike | float | None = None
+    x: TensorLike, scheme: str, scale: TensorLike | float | None = None, *, axis: int | None = None
 ) -> QTensor:
     """x in a named scheme, whose blocks run along the last axis. It stays on its device.
 
@@ -82,13 +82,16 @@ def quantize_to_scheme(
     `q4_k`, `q5_k` and `q6_k`. NaN, an infinity or a value too large for the scheme is a
     ValueError, which a GPU raises at the next read.
 
+    With `axis=1` they run over all axes after the first, which suits a convolution's weight. That
+    is also the default where the last axis is no multiple of the blocks; `axis=-1` refuses those.
+
     >>> ad.tensor([[1.0, -254.0]]).quantize_to_scheme("int8").codes.tolist()
     [[0, -127]]
     """
     with named_errors("quantize_to_scheme"):
-        x = as_tensor(x, "x")
-    parts = _TO_SCHEME.call(x, scheme, scale)
-    return make_qtensor(named_format(scheme, tuple(x.shape)), parts)
+        x, axis = as_tensor(x, "x"), as_row_axis(axis)
+    parts = _TO_SCHEME.call(x, scheme, scale, axis)
+    return make_qtensor(named_format(scheme, tuple(x.shape), axis), parts)
 
 
 @overload

@@ -60,7 +60,7 @@ BAD_FILES = [
     (one(b"123"), "truncated: the tensors take 4 bytes, and 3"),
     (one(b"123456"), "2 trailing bytes"),
     (one(b"\0\1\2\1", dtype="BOOL"), "'x' is bool, but"),
-    (described("version", "3"), "format version is '3'.*upgrade"),
+    (described("version", "4"), "format version is '4'.*upgrade"),
     (described("encoded", "{"), "encoded is not valid JSON"),
     (described("encoded", '{"y":{}}'), "'y' is described .* not in the file"),
     (described("encoded", '{"x":[]}'), "needs a dtype and a shape"),
@@ -164,7 +164,7 @@ def listing(**shards):
         ({}, b'{"weight_map": {"x": "a", "x": "b"}}', "duplicate name 'x'"),
         ({}, b'{"weight_map": {', r"index\.json: the index is not valid JSON"),
         ({}, LFS, r"index\.json: it is a Git LFS pointer"),
-        ({}, {"metadata": {"dlpack-adapter.version": "3"}}, "format version is '3'"),
+        ({}, {"metadata": {"dlpack-adapter.version": "4"}}, "format version is '4'"),
     ],
 )
 def test_bad_shards(tmp_path, shards, index, cause):

@@ -93,6 +93,23 @@ def test_a_stored_pickle_still_loads():
     assert restored.dequantize().tolist() == [[0, 0.5, 6], [-8, 7, -4]]
 
 
+def test_flattened_rows_from_version_3_and_a_pickle_still_load():
+    """Beside the QTensor lie its values, as gguf decoded them."""
+    loaded = ad.load(SAMPLES / "version3.safetensors")
+    for x in (loaded["w"], pickle.loads((SAMPLES / "qtensor2.pickle").read_bytes())):
+        assert (x.scheme, x.shape, x.axis) == ("q4_0", (2, 32, 3), 1)
+        np.testing.assert_array_equal(x.dequantize().numpy(), loaded["values of w"].numpy())
+
+
+@pytest.mark.parametrize(("axis", "file", "pickled"), [(-1, "2", 1), (1, "3", 2)])
+def test_only_flattened_rows_take_the_later_versions(tmp_path, axis, file, pickled):
+    tensors = {"w": ad.arange(128.0).reshape(2, 2, 32).quantize_to_scheme("int4_g32", axis=axis)}
+    ad.save(tensors, path := tmp_path / "w.safetensors")
+    assert f'"dlpack-adapter.version":"{file}"'.encode() in path.read_bytes()
+    assert tensors["w"].__getstate__()[0] == pickled
+    assert facts(ad.load(path)) == facts(pickle.loads(pickle.dumps(tensors))) == facts(tensors)
+
+
 GOOD = {"scheme": "int8", "shape": [1, 4], "axis": 1, "block_size": 4, "codes": "c", "scales": "s"}
 
 
@@ -176,8 +193,8 @@ def test_pickles(protocol):
     tensors = assortment()
     assert facts(pickle.loads(pickle.dumps(tensors, protocol))) == facts(tensors)
     assert pickle.loads(pickle.dumps(fake_slot("nf4", "cuda:7"), protocol)).is_fake
-    with pytest.raises(ValueError, match="unpickling a QTensor: the pickle has format version 2"):
-        ad.QTensor().__setstate__((2,))
+    with pytest.raises(ValueError, match="unpickling a QTensor: the pickle has format version 3"):
+        ad.QTensor().__setstate__((3,))
 
 
 def test_a_copy_shares_memory_and_a_deep_copy_does_not():

@@ -8,6 +8,7 @@ import torch
 from torch.nn import functional as F
 
 import adapter as ad
+from adapter._core.schemes import NAMED_SCHEMES
 from adapter.ops import _convolving, _filters
 from adapter.ops._dispatch import forget_plans
 from tests.ops.test_large_offsets import spread
@@ -331,13 +332,46 @@ def test_quantized_weights(device, rank, scheme, dtype):
             )
 
 
+@pytest.mark.parametrize(
+    ("scheme", "dtype", "transposed"),
+    sweep(
+        [("q8_0", F32, False), ("q8_0", F32, True)],
+        NAMED_SCHEMES,
+        [F32, BF16],
+        [False, True],
+    ),
+)
 @pytest.mark.usefixtures("small_pieces")
-def test_a_deformable_convolution_with_a_quantized_weight():
+def test_blocks_that_run_over_channels_and_taps(device, scheme, dtype, transposed):
+    """In a transposed convolution, panels start and end inside blocks."""
+    g, length = plain((3,), (3,), padding=1), max(NAMED_SCHEMES[scheme].block_size, 32)
+    x, weight, bias = operands(
+        g, (2, 2, length) if transposed else (2, length, 2), dtype, transposed
+    )
+    stored = put(weight, "cpu")
+    values = get(stored.flatten(1).quantize_to_scheme(scheme).dequantize()).reshape(weight.shape)
+    wide = doubled(x, values.to(dtype), bias)
+    given = (
+        put(x, device),
+        stored.quantize_to_scheme(scheme, axis=1).to(device),
+        put(bias, device),
+    )
+    if transposed:
+        actual = ad.ops.qconv_transpose1d_woq(*given, padding=1, groups=2)
+        expected = torch_transposed(*wide, g, [0], 2)
+    else:
+        actual, expected = ad.ops.qconv1d_woq(*given, padding=1, groups=2), torch_conv(*wide, g, 2)
+    assert_close(actual, expected, dtype, 4e-6)
+
+
+@pytest.mark.parametrize("scheme", ["channels", "int4_g32"])
+@pytest.mark.usefixtures("small_pieces")
+def test_a_deformable_convolution_with_a_quantized_weight(scheme):
     g = plain((3, 4), (2, 2))
     (x, weight, bias), (offset, mask) = operands(g, (2, 64, 2)), deformation(g, 1)
-    quantized = ad.ops.quantize(weight, weight.abs().amax((1, 2, 3)) / 127, quant_axis=0)
-    wide = doubled(x, get(quantized.dequantize()), offset, mask, bias)
-    actual = ad.ops.qdeform_conv_woq(x, quantized, offset, mask, bias, groups=2, activation="relu")
+    packed = quantized(put(weight, "cpu"), scheme)
+    wide = doubled(x, get(packed.dequantize()), offset, mask, bias)
+    actual = ad.ops.qdeform_conv_woq(x, packed, offset, mask, bias, groups=2, activation="relu")
     assert_close(actual, deformed(*wide, g, 2).relu(), F32)
 
 

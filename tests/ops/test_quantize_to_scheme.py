@@ -214,7 +214,40 @@ def test_x_is_never_copied_whole(scheme):
     from adapter.ops import _planning, _quantizing
 
     x = ad.Tensor.fake(ad.FakeTensor((4096, 4096), ad.bfloat16)).T
-    program = _planning.make_recipe(_quantizing._TO_SCHEME, (x._layout, scheme, None)).program
+    program = _planning.make_recipe(_quantizing._TO_SCHEME, (x._layout, scheme, None, None)).program
     written = {primitive.out.buffer for primitive, _ in program.primitives}
     temporaries = sum(buffer.nbytes for buffer in written) - x.quantize_to_scheme(scheme).nbytes
     assert 0 <= temporaries < x.nbytes / 2
+
+
+@pytest.mark.parametrize(("scheme", "axis"), [("q8_0", None), ("int4_g32", -3), ("int8", 1)])
+def test_rows_may_run_over_all_axes_after_the_first(scheme, axis):
+    values = np.random.default_rng(0).standard_normal((2, 3, 3, 32), np.float32)
+    x = ad.from_numpy(values).permute(0, 3, 1, 2)
+    flat, q = x.flatten(1).quantize_to_scheme(scheme), x.quantize_to_scheme(scheme, axis=axis)
+    assert (q.shape, q.axis, q.block_size) == (x.shape, 1, flat.block_size)
+    assert q.codes.tolist() == flat.codes.tolist()
+    wrapped = ad.QTensor(flat.codes, scheme, x.shape, flat.scales, axis=axis)
+    for each in (q, wrapped):
+        assert each.dequantize().tolist() == flat.dequantize().reshape(x.shape).tolist()
+    assert (-x).quantize_(q).dequantize().tolist() == (-wrapped.dequantize()).tolist()
+
+
+def test_flattened_rows_are_refused_where_they_mean_nothing():
+    x = ad.ones(2, 16, 2)
+    q = x.quantize_to_scheme("q8_0")
+    for product in (
+        lambda: ad.ones(32).qlinear_woq(q),
+        lambda: ad.ones(2).qmatmul_woq(q),
+        lambda: ad.ones(1, 2).qmoe_woq(ad.ones(1, 2), q, q, top_k=1),
+    ):
+        with pytest.raises(ValueError, match=r"shape \(2, 16, 2\) .* only convolutions"):
+            product()
+    with pytest.raises(ValueError, match="a last axis that is a multiple of 32"):
+        x.quantize_to_scheme("q8_0", axis=-1)
+    with pytest.raises(ValueError, match="axes after the first to make up a multiple of 64"):
+        x.quantize_to_scheme("nf4")
+    with pytest.raises(ValueError, match="cannot have axis 0"):
+        x.quantize_to_scheme("int8", axis=0)
+    with pytest.raises(TypeError, match="axis must be an int"):
+        x.quantize_to_scheme("int8", axis=1.0)

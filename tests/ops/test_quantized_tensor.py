@@ -77,7 +77,7 @@ BYTES, ONES = np.zeros((2, 16), np.uint8), np.ones(2, np.float32)
             (BYTES, "int8", (2, 16), ONES),
             {"axis": 0},
             ValueError,
-            "along the last axis; got axis=0",
+            "cannot have axis 0",
         ),
         ((BYTES.T, "int8", (16, 2), 1.0), {}, ValueError, "needs dense rows"),
         ((ONES, "int8", (2,), 1.0), {}, TypeError, "codes must be uint8 or int8; got float32"),
