@@ -255,6 +255,8 @@ def synchronize(stream: Stream | None = None) -> None:
         backend.release_imports()
     for queue in queues:
         queue.synchronize()
+    for backend in open_backends():
+        backend.finish_callers()
 
 
 def _stream_of(queue: Queue) -> Stream:

@@ -5,6 +5,7 @@
 True
 """
 
+from . import ops
 from ._convert import to_cupy, to_jax, to_numpy, to_torch
 
-__all__ = ["to_cupy", "to_jax", "to_numpy", "to_torch"]
+__all__ = ["ops", "to_cupy", "to_jax", "to_numpy", "to_torch"]

@@ -39,7 +39,7 @@ def to_numpy(x: object, *, copy: bool | None = None) -> np.ndarray[Any, Any]:
         tensor = _import(x, "to_numpy", _CPU, copy)
         if tensor.dtype not in NOT_IN_NUMPY:
             return tensor._as_array("to_numpy", BufferError)
-        form = _numpy_dtype(tensor.dtype, "to_numpy")
+        form = numpy_dtype(tensor.dtype, "to_numpy")
         return _as_bits(tensor, copy, "to_numpy")._as_array("to_numpy", BufferError).view(form)
 
 
@@ -87,7 +87,7 @@ def to_cupy(x: object, *, copy: bool | None = None) -> Any:
             return x
         tensor = _import(x, "to_cupy", None, False if copy is False else None)
         dtype = tensor.dtype
-        form = _numpy_dtype(dtype, "to_cupy")
+        form = numpy_dtype(dtype, "to_cupy")
         if tensor.device is _CPU:
             tensor = import_tensor(tensor, "x", f"cuda:{cupy.cuda.Device().id}", copy)
         elif dtype not in PACKED:
@@ -114,7 +114,7 @@ def to_jax(x: object, *, copy: bool | None = None) -> Any:
         if isinstance(x, jax.Array):
             return jax.numpy.array(x, copy=True) if copy else x
         tensor = _import(x, "to_jax", None, copy)
-        form = _numpy_dtype(tensor.dtype, "to_jax")
+        form = numpy_dtype(tensor.dtype, "to_jax")
         if (narrowed := jax.dtypes.canonicalize_dtype(form)) != form:
             raise BufferError(
                 f"JAX would narrow {tensor.dtype} to {narrowed}; set jax_enable_x64, or cast x"
@@ -173,7 +173,7 @@ def _import(x: object, op: str, device: ad.Device | None, copy: bool | None) -> 
     return import_tensor(x, "x", device, copy)
 
 
-def _numpy_dtype(dtype: ad.DType, op: str) -> np.dtype[Any]:
+def numpy_dtype(dtype: ad.DType, op: str) -> np.dtype[Any]:
     form: np.dtype[Any] = np.dtype(
         getattr(_framework("ml_dtypes", op), dtype.name) if dtype in NOT_IN_NUMPY else dtype.name
     )

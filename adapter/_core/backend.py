@@ -61,6 +61,9 @@ class Backend(Target, abc.ABC):
     def release_imports(self) -> None:
         """Wait until other libraries' memory that no tensor refers to can go, and let it go."""
 
+    def finish_callers(self) -> None:
+        """Wait for our work on streams that callers have lent, and raise any error of it."""
+
     @abc.abstractmethod
     def new_queue(self) -> Queue: ...
 

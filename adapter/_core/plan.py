@@ -30,7 +30,7 @@ def write_plan(recipe: Recipe, detour: Callable[..., Any] | None = None) -> Plan
     With a `detour`, it takes only the arguments, checks them, and uses the default queue.
     """
     recipe.program.lower()
-    writer = _PlanWriter(recipe)
+    writer = PlanWriter(recipe)
     if detour is None:
         writer.launch_all("queue")
         return writer.finish("queue, ")
@@ -40,7 +40,7 @@ def write_plan(recipe: Recipe, detour: Callable[..., Any] | None = None) -> Plan
     return writer.finish("")
 
 
-class _PlanWriter:
+class PlanWriter:
     def __init__(self, recipe: Recipe) -> None:
         self._recipe = recipe
         self._program = recipe.program

@@ -154,7 +154,7 @@ class Queue(User):
         HOST.before_write(storage)
 
 
-class _Host(Queue):
+class HostQueue(Queue):
     """The CPU's default stream: the calling thread, which waits instead of queueing."""
 
     def is_idle(self) -> bool:
@@ -208,4 +208,4 @@ class _Host(Queue):
                     usage.writers = usage.readers = usage.current = ()
 
 
-HOST: Queue = _Host(CPU)
+HOST: Queue = HostQueue(CPU)

@@ -32,6 +32,8 @@ class _Scopes(threading.local):
     preferences: Preferences | None = None
     recorder: Recorder | None = None
     steps: list[Step] | None = None
+    # Whether another library is recording the stream that it has lent us.
+    caller_captures = False
 
 
 scopes = _Scopes()
@@ -77,7 +79,7 @@ def changed(**settings: Any) -> Iterator[None]:
 
 def suspended() -> contextlib.AbstractContextManager[None]:
     """A scope for the runtime's own work, which is no part of what the user traces or captures."""
-    return changed(device=CPU, queues={}, tracing=False, recorder=None)
+    return changed(device=CPU, queues={}, tracing=False, recorder=None, caller_captures=False)
 
 
 def strict_indexing() -> contextlib.AbstractContextManager[None]:
@@ -95,5 +97,5 @@ def strict_indexing() -> contextlib.AbstractContextManager[None]:
 
 
 def refuse_capture(op: str, reason: str) -> None:
-    if scopes.recorder is not None:
+    if scopes.recorder is not None or scopes.caller_captures:
         raise RuntimeError(f"{op}: cannot be captured, since it {reason}")

@@ -41,6 +41,8 @@ class Storage:
     _shared = False
     # Whether it only stands for the result of traced work. Its tensors' addresses are offsets.
     _is_pending = False
+    # Whether only plans hold it, so that a caller who records their launches cannot.
+    _is_table = False
 
     def __init__(self, nbytes: int, device: Device | str | None = None) -> None:
         self._stand_for(Storage._allocate(nbytes, device))

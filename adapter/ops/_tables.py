@@ -25,4 +25,7 @@ def table_of(program: Program, make: Callable[..., NDArray[Any]], *arguments: Ha
 @functools.lru_cache(maxsize=64)
 def _table(device: Device, make: Callable[..., NDArray[Any]], *arguments: Hashable) -> Tensor:
     table = as_tensor(make(*arguments), "table")
-    return table if table.device is device else transfer(table, device, "table")
+    if table.device is not device:
+        table = transfer(table, device, "table")
+    table._storage._is_table = True
+    return table

@@ -10,7 +10,7 @@ from ..._core.locks import QUEUE_LOCK
 from ..._core.storage import Storage
 from .driver import check, cuda
 
-_Record = ctypes.c_int64 * 4
+Record = ctypes.c_int64 * 4
 _sites: list[tuple[str, str, str, MakeError]] = []
 
 
@@ -24,10 +24,15 @@ def site_number(
         return _sites.index(site) + 1
 
 
+def error_of(site: int, value: int, low: int, end: int) -> Exception:
+    op, argument, complaint, error = _sites[site - 1]
+    return error(op, argument, value, low, end, complaint)
+
+
 class FaultRecord:
     """Each stream has its own, so that one thread never takes another's error."""
 
-    BYTES = ctypes.sizeof(_Record)
+    BYTES = ctypes.sizeof(Record)
 
     def __init__(self, storage: Storage, stream: Any) -> None:
         self._storage = storage
@@ -35,15 +40,13 @@ class FaultRecord:
         self._clear(stream)
 
     def raise_any(self, stream: Any) -> None:
-        record = _Record()
+        record = Record()
         copy = cuda.cuMemcpyDtoHAsync(ctypes.addressof(record), self.address, self.BYTES, stream)
         check(copy, "reading the index check")
         check(cuda.cuStreamSynchronize(stream), "earlier work on the GPU")
-        site, value, low, end = record
-        if site:
+        if record[0]:
             self._clear(stream)
-            op, argument, complaint, error = _sites[site - 1]
-            raise error(op, argument, value, low, end, complaint)
+            raise error_of(*record)
 
     def _clear(self, stream: Any) -> None:
         check(

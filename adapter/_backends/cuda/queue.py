@@ -34,7 +34,7 @@ class CudaQueue(Queue):
         self._pushed: list[bool] = []
         self._entries = self._entries_finished = 0
         with self:
-            self.faults = FaultRecord(self.allocate(FaultRecord.BYTES), handle)
+            self.faults: FaultRecord = FaultRecord(self.allocate(FaultRecord.BYTES), handle)
 
     def __enter__(self) -> None:
         try:

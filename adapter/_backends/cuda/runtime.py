@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from ..._core.backend import GpuBackend
+from ..._core.callers import Allocator
 from ..._core.device import Device
 from ..._core.dlpack.structs import LEGACY_DEFAULT_STREAM
 from ..._core.locks import QUEUE_LOCK
@@ -16,6 +17,7 @@ from ..._core.storage import MemoryKind, Storage
 from ..._core.tensor import Tensor
 from ..._core.value import Value
 from . import pinned
+from .callers import CallerFaults, CallerQueues
 from .compiler import cubin_for
 from .driver import check, cuda
 from .events import CudaEvent
@@ -35,6 +37,7 @@ class CudaRuntime(GpuBackend):
         super().__init__(self.memory.default_queue)
         self.queues, self.reserve = self.memory.queues, self.memory.reserve
         self._functions: dict[Kernel, Any] = {}
+        self._caller_faults: CallerFaults | None = None
 
     @contextlib.contextmanager
     def _entered(self) -> Iterator[None]:
@@ -54,6 +57,15 @@ class CudaRuntime(GpuBackend):
         with self._entered():
             known = self.memory.queue_of(handle or LEGACY_DEFAULT_STREAM)
             return known or self._add(CudaQueue(self.memory, cuda.CUstream(handle), owner))
+
+    def caller_queues(self, allocator: Allocator) -> CallerQueues:
+        with QUEUE_LOCK:
+            self._caller_faults = self._caller_faults or CallerFaults(self.memory)
+        return CallerQueues(self.memory, self._caller_faults, allocator)
+
+    def finish_callers(self) -> None:
+        if self._caller_faults:
+            self._caller_faults.wait_and_raise()
 
     def _add(self, queue: Queue) -> Queue:
         self.queues.add(queue)

@@ -33,13 +33,18 @@ _read_pointer = struct.Struct("P").unpack_from
 _NUMPY_WRITEABLE, _NUMPY_WARNS_ON_WRITE = 1 << 10, 1 << 31
 
 
+def address_of(array: np.ndarray[Any, Any]) -> int:
+    address: int = _read_pointer(structs.MEMORY, id(array) + _NUMPY_DATA_OFFSET)[0]
+    return address
+
+
 def read_numpy(array: np.ndarray[Any, Any], may_copy: bool, owner: object) -> Tensor:
     # Read directly, since NumPy's DLPack export refuses the ml_dtypes types.
     if type(array) is not np.ndarray and hasattr(array, "mask"):
         raise BufferError("a masked array's mask would be lost; use filled()")
-    (address,) = _read_pointer(structs.MEMORY, id(array) + _NUMPY_DATA_OFFSET)
+    address = address_of(array)
     low_bits = address % CPU._max_alignment
-    found = _numpy_footprint(array.dtype, array.shape, array.strides, array.flags.num, low_bits)
+    found = numpy_footprint(array.dtype, array.shape, array.strides, array.flags.num, low_bits)
     if not isinstance(found, str):
         return adopt(found, address, owner, ORDINARY)
     require_copy(may_copy, found)
@@ -51,7 +56,7 @@ def read_numpy(array: np.ndarray[Any, Any], may_copy: bool, owner: object) -> Te
 
 
 @functools.lru_cache(maxsize=CACHED_FOOTPRINTS)
-def _numpy_footprint(
+def numpy_footprint(
     form: np.dtype[Any], shape: Shape, byte_strides: Shape, flags: int, low_bits: int
 ) -> Footprint | str:
     """Or else why the array must be copied."""

@@ -1,0 +1,86 @@
+"""What the ops take and what they write."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import adapter as ad
+from adapter.ops import _generated
+from adapter.ops._by_hand import HAND_WRITTEN
+from adapter.ops._dispatch import Op
+
+_EXPERTS = ("x", "fc1_experts", "fc2_experts", "fc3_experts", "fc1_bias", "fc2_bias", "fc3_bias")
+_PRODUCTS = (
+    "bmm", "contract", "conv", "conv1d", "conv2d", "conv3d", "conv_transpose", "conv_transpose1d",
+    "conv_transpose2d", "conv_transpose3d", "einsum", "linear", "matmul", "mm", "mv",
+    "qlinear_woq", "qmatmul_woq", "tensordot",
+)  # fmt: skip
+# The arguments that PyTorch's autocast lowers. All other ops compute in float32 as it is.
+AUTOCAST: dict[str, tuple[str, ...]] = {
+    **dict.fromkeys(_PRODUCTS, ("x", "other", "vec", "weight", "bias", "residual", "operands")),
+    **dict.fromkeys(("moe", "qmoe_woq", "routed_experts"), (*_EXPERTS, "shared_output")),
+    "attention": ("q", "k", "v", "mask"),
+    "paged_attention": ("q", "k_cache", "v_cache"),
+}
+
+
+@functools.cache
+def parameters_of(name: str) -> Mapping[str, inspect.Parameter]:
+    return inspect.signature(getattr(ad.ops, name)).parameters
+
+
+@functools.cache
+def declared_op(name: str) -> Op | None:
+    """The op behind a public function, if that only passes its arguments on."""
+    if name == "einsum":  # It does, where the equation is a string.
+        return Op(name, "_einsum.einsum")
+    if name in HAND_WRITTEN:
+        return None
+    return Op(name, getattr(_generated, name).__globals__[f"_{name}_op"]._declared_at)
+
+
+@functools.cache
+def written_by(name: str) -> tuple[str, ...]:
+    names = list(parameters_of(name))
+    in_place = name.endswith("_") and "out" not in names
+    return (*names[:in_place], *[each for each in names if each in ("out", "state")])
+
+
+def apply(name: str, /, **arguments: Any) -> Any:
+    """Call `adapter.ops` with a value for each parameter, the starred ones too."""
+    return apply_to(getattr(ad.ops, name), name, arguments)
+
+
+def apply_to(function: Callable[..., Any], name: str, arguments: Mapping[str, Any]) -> Any:
+    positional: list[Any] = []
+    keywords: dict[str, Any] = {}
+    for each, parameter in parameters_of(name).items():
+        if parameter.kind is parameter.VAR_POSITIONAL:
+            positional += arguments[each]
+        elif parameter.kind is parameter.VAR_KEYWORD:
+            keywords |= arguments[each]
+        elif parameter.kind is parameter.KEYWORD_ONLY:
+            keywords[each] = arguments[each]
+        else:
+            positional.append(arguments[each])
+    return function(*positional, **keywords)
+
+
+def leaves(value: Any) -> Iterator[Any]:
+    if type(value) in (tuple, list, dict):
+        for each in value.values() if type(value) is dict else value:
+            yield from leaves(each)
+    else:
+        yield value
+
+
+def mapped(change: Callable[[Any], Any], value: Any) -> Any:
+    """The same tuples, lists and dicts, with each leaf changed."""
+    if type(value) is dict:
+        return {name: mapped(change, each) for name, each in value.items()}
+    if type(value) in (tuple, list):
+        return type(value)([mapped(change, each) for each in value])
+    return change(value)
