@@ -77,21 +77,29 @@ def test_float64_erfinv_up_to_the_last_number_below_one():
     np.testing.assert_allclose(ad.ops.erfinv(x).numpy(), x.erfinv().numpy(), rtol=2e-15)
 
 
-@pytest.mark.parametrize("name", ["exp", "tanh", "elu"])
+@pytest.mark.parametrize("name", ["exp", "tanh", "elu", "log", "sin", "cos"])
 def test_vectorised_float64(name):
     random = np.random.default_rng(0)
     x = np.concatenate([random.uniform(-size, size, 30_000) for size in (1e-17, 1e-6, 1, 40, 750)])
     x = np.append(x, [709.78, 709.79, -745.1, -745.2, -1418.2, -1e300, 1e300])
-    with np.errstate(over="ignore", invalid="ignore"):
+    near_zeros = np.rint(2 ** random.uniform(0, 26, 20_000)) * np.pi / 2
+    near_zeros *= 1 + 2 ** random.uniform(-60, -10, 20_000)
+    anything = random.integers(0, 2**63, 30_000).view(np.float64)
+    special = [0.0, -0.0, 5e-324, 2.0**-1022, 1.0, np.inf, -np.inf, np.nan]
+    x = np.concatenate([x, 1 + x[:90_000], near_zeros, anything, special])
+    with np.errstate(all="ignore"):
         exact = np.where(x > 0, x, np.expm1(x)) if name == "elu" else getattr(np, name)(x)
         result = getattr(ad.ops, name)(x).numpy()
-        assert ((result == exact) | (abs(result - exact) <= 3 * np.spacing(abs(exact)))).all()
+        is_near = (result == exact) | (abs(result - exact) <= 3 * np.spacing(abs(exact)))
+    assert (is_near | (np.isnan(result) & np.isnan(exact))).all()
+    assert (np.signbit(result) == np.signbit(exact))[exact == 0].all()
 
 
 def test_without_fused_multiply_add():
     script = """
-from tests.backends.test_cpu_maths import ULPS, sweep, worst_error
+from tests.backends.test_cpu_maths import ULPS, sweep, test_vectorised_float64, worst_error
 for name in ("exp", "log", "sin", "erfc"):
     assert worst_error(name, sweep(0)) <= ULPS[name], name
+test_vectorised_float64("sin")
 """
     run_python("-c", script, ADAPTER_CPU="portable")

@@ -18,11 +18,13 @@ from .language import (
     Reg,
     Variable,
     constant,
+    either,
     gather_lanes,
     integer,
     lane_numbers,
     loop,
     select,
+    shuffle,
     stack_bytes,
     when,
 )
@@ -97,14 +99,37 @@ class Row(NamedTuple):
             raw = language.load(self.address(span.start), element, span.lanes)
         return decode(raw, self.dtype)
 
+    def load_near(self, span: Span) -> Reg:
+        """As `load`, with more code, by which strides of -1 and 2 are read in vectors."""
+        if span.live is not None or self.access is not Access.STRIDED:
+            return self.load(span)
+        element, lanes, stride = memory_type(self.dtype), span.lanes, integer(self.stride)
+        first, last = self.address(span.start), self.address(span.start + (lanes - 1))
+        found = Variable(decode(constant(0, element, lanes), self.dtype))
+        for is_reversed in either(stride.equals(-1)):
+            if is_reversed:
+                raw = language.load(last, element, lanes)
+                found.value = decode(shuffle(raw, raw, range(lanes)[::-1]), self.dtype)
+                continue
+            for skips_one in either(stride.equals(2)):
+                if skips_one:
+                    found.value = decode(every_other(first, self.dtype, lanes), self.dtype)
+                else:
+                    found.value = self.load(span)
+        return found.value
+
     def store(self, span: Span, values: Reg) -> None:
         raw = encode(values, self.dtype)
         if span.live is None and self.access in (Access.DENSE, Access.ALIGNED):
             bypass_cache = self.access is Access.ALIGNED
             language.store(self.address(span.start), raw, bypass_cache=bypass_cache)
             return
+        if span.live is None:
+            for known in range(span.lanes):
+                language.store(self.address(span.start + known), raw.lane(known))
+            return
         staged = self._staging(span, raw)
-        for lane in loop(0, span.lanes if span.live is None else span.live):
+        for lane in loop(0, span.live):
             language.store(self.address(span.start + lane), staged._raw(lane))
 
     def prefetch(self, span: Span, bytes_ahead: Operand) -> None:
@@ -119,6 +144,15 @@ class Row(NamedTuple):
         staged = Row(stack_bytes(span.lanes * self.dtype.itemsize), self.dtype)
         language.store(staged.pointer, raw)
         return staged
+
+
+def every_other(pointer: Reg, dtype: DType, lanes: int) -> Reg:
+    """Elements 0, 2, 4, ... as they lie in memory. Nothing past the last of them is read."""
+    low, high = (
+        language.load(pointer + start * dtype.itemsize, memory_type(dtype), lanes)
+        for start in (0, lanes - 1)
+    )
+    return shuffle(low, high, [*range(0, lanes, 2), *range(lanes + 1, 2 * lanes, 2)])
 
 
 class Array(NamedTuple):

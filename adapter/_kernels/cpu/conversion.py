@@ -7,7 +7,20 @@ from llvmlite import ir
 from ..._core import dtype as dtypes
 from ..._core.dtype import DType
 from . import float8, target
-from .language import F32, F64, I16, I32, Reg, Type, call, select, type_suffix, vector
+from .language import (
+    F32,
+    F64,
+    I16,
+    I32,
+    Reg,
+    Type,
+    call,
+    larger,
+    select,
+    smaller,
+    type_suffix,
+    vector,
+)
 
 _FLOAT_TYPES = {dtypes.float32: F32, dtypes.float64: F64}
 
@@ -61,12 +74,22 @@ def convert(value: Reg, dtype: DType) -> Reg:
             return value.cast("fpext" if dtype is dtypes.float64 else "fptrunc", element)
         return value.cast("uitofp" if value.unsigned else "sitofp", element)
     unsigned = dtype in dtypes.UNSIGNED
-    if value.is_float:
+    if value.is_float and dtypes.integer_range(dtype)[1] < 2**31:
+        value = _saturated(value, *dtypes.integer_range(dtype))
+    elif value.is_float:
         result = vector(element, value.lanes)
         name = "llvm.fptoui.sat" if unsigned else "llvm.fptosi.sat"
         value = call(f"{name}.{type_suffix(result)}.{type_suffix(value.ir.type)}", result, value)
     narrows = element.width < value.element.width
     return Reg(value.cast("trunc" if narrows else "sext", element).ir, unsigned)
+
+
+def _saturated(value: Reg, lowest: int, highest: int) -> Reg:
+    """As int32. On x86, LLVM's own saturating conversion takes a lane at a time."""
+    floored = larger(select(value.is_nan(), 0, value), lowest)
+    if highest < 2**24:
+        return smaller(floored, highest).cast("fptosi", I32)
+    return select(value >= 2**31, highest, floored.cast("fptosi", I32))
 
 
 def _round_to_bfloat16(value: Reg) -> Reg:

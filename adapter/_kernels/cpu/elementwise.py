@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+from ..._core.arguments import Access
 from ..._core.dtype import DType, int64
 from ..._core.formula import Formula
 from ..._core.primitives import Chain
-from .arrays import Array, Index, Span, Task, spans
+from .arrays import Array, Index, Row, Span, Task, spans
 from .conversion import convert, decode, encode
-from .language import I64, Reg, any_lane, lane_numbers, leave, loop, select, smaller, when
+from .language import I64, Operand, Reg, any_lane, lane_numbers, leave, loop, select, smaller, when
 from .maths import evaluate
 
 # Long rows are cut into pieces of this many elements, so that threads can share one row.
@@ -29,11 +30,22 @@ def map_elements(
 ) -> None:
     """An input is an array, a scalar, or None for the position in the row."""
     for index, start, stop in pieces(task, rows, width):
-        target = out.row(*index)
         sources = [x.row(*index) if isinstance(x, Array) else x for x in inputs]
-        for span in spans(start, stop):
-            operands = [convert(_read(source, span), compute) for source in sources]
-            target.store(span, evaluate(formula, operands, compute))
+        map_run(out.row(*index), sources, start, stop, formula, compute)
+
+
+def map_run(
+    target: Row,
+    sources: Sequence[Row | Reg | None],
+    start: Operand,
+    stop: Reg,
+    formula: Formula,
+    compute: DType,
+) -> None:
+    sources = _hoisted(sources)
+    for span in spans(start, stop):
+        operands = [convert(_read(source, span), compute) for source in sources]
+        target.store(span, evaluate(formula, operands, compute))
 
 
 def map_chain(
@@ -41,7 +53,7 @@ def map_chain(
 ) -> None:
     for index, start, stop in pieces(task, rows, width):
         target = out.row(*index)
-        sources = [x.row(*index) if isinstance(x, Array) else x for x in inputs]
+        sources = _hoisted([x.row(*index) if isinstance(x, Array) else x for x in inputs])
         for span in spans(start, stop):
             values = [_read(source, span) for source in sources]
             for formula, positions, compute, dtype in chain:
@@ -79,11 +91,16 @@ def pieces(task: Task, rows: list[Reg], width: Reg) -> Iterator[tuple[Index, Reg
         yield tuple(index), piece * PIECE, smaller((piece + 1) * PIECE, width)
 
 
+def _hoisted(sources: Sequence[Row | Reg | None]) -> list[Row | Reg | None]:
+    """With a repeated element read once, LLVM also does once what depends only on such."""
+    return [x.get(0) if isinstance(x, Row) and x.access is Access.BROADCAST else x for x in sources]
+
+
 def _read(source: Any, span: Span) -> Reg:
     if source is None:
         return lane_numbers(span.lanes, I64) + span.start
     if isinstance(source, Reg):
         return source.splat(span.lanes)
     source.prefetch(span, PREFETCH_BYTES)
-    loaded: Reg = source.load(span)
+    loaded: Reg = source.load_near(span)
     return loaded

@@ -72,19 +72,19 @@ def expm1(x: Reg) -> Reg:
 def log(x: Reg) -> Reg:
     n, f = _split(x)
     low = fma(n, _LN2 - _LN2_HIGH, _log_excess(f))
-    return _with_log_limits(x, fma(n, _LN2_HIGH, f + low))
+    return with_log_limits(x, fma(n, _LN2_HIGH, f + low))
 
 
 def log2(x: Reg) -> Reg:
     n, f = _split(x)
-    return _with_log_limits(x, fma(f + _log_excess(f), 1 / _LN2, n))
+    return with_log_limits(x, fma(f + _log_excess(f), 1 / _LN2, n))
 
 
 def log10(x: Reg) -> Reg:
     # The last step is in float64, so that powers of ten give whole numbers.
     n, f = _split(x)
     natural = fma(widened(n), _LN2, widened(f) + widened(_log_excess(f)))
-    return _with_log_limits(x, (natural * math.log10(math.e)).cast("fptrunc", F32))
+    return with_log_limits(x, (natural * math.log10(math.e)).cast("fptrunc", F32))
 
 
 def log1p(x: Reg) -> Reg:
@@ -149,7 +149,7 @@ def _general_power(x: Reg, y: Reg) -> Reg:
     n, f = _split(size)
     ratio = widened(f) / (widened(f) + 2.0)
     series = polynomial([2 / _LN2 / (2 * k + 1) for k in range(7)], ratio * ratio)
-    product = fma(ratio, series, widened(_with_log_limits(size, n))) * widened(y)
+    product = fma(ratio, series, widened(with_log_limits(size, n))) * widened(y)
     product = smaller(200.0, larger(-200.0, product))
     rounder = 1.5 * 2**52 + 1023
     shifted = product + rounder
@@ -200,7 +200,7 @@ def _log_excess(f: Reg) -> Reg:
     return f * f * polynomial((-0.5, *_LOG_TAIL), f)
 
 
-def _with_log_limits(x: Reg, logarithm: Reg) -> Reg:
+def with_log_limits(x: Reg, logarithm: Reg) -> Reg:
     limit = select(x.equals(0.0), -math.inf, select(x > 0.0, x, math.nan))
     return select((x > 0.0) & (x < math.inf), logarithm, limit)
 

@@ -127,6 +127,9 @@ _FLOAT32: _Functions = {
 }
 _FLOAT64: _Functions = {
     **{name: functools.partial(call_per_lane, name) for name in _LIKE_LIBM},
+    "log": double_precision.log,
+    "sin": double_precision.sin,
+    "cos": double_precision.cos,
     "exp": double_precision.exp,
     "expm1": double_precision.expm1,
     "tanh": double_precision.tanh,

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from ..._core.arguments import Access
 from ..._core.dtype import compute_type, int64
 from ..._core.formula import Formula
-from .arrays import Array, Row, Span, Task, spans
-from .conversion import convert, memory_type
+from .arrays import Array, Row, Span, Task, every_other, spans
+from .conversion import convert, decode, memory_type
 from .language import (
     Operand,
     Reg,
@@ -23,7 +23,6 @@ from .language import (
     larger,
     loop,
     select,
-    shuffle,
     smaller,
     stack_bytes,
     when,
@@ -106,11 +105,11 @@ def _copy_run(target: Row, source: Row, step: Reg, count: Reg, bytes_ahead: Reg)
             for i in loop(0, count, LANES):
                 start = smaller(i, count - LANES)
                 source.prefetch(Span(start * step, LANES), bytes_ahead)
-                values = source.load(Span(start * step, LANES))
-                if not is_dense:
-                    upper = source.load(Span(2 * start + LANES - 1, LANES))
-                    picks = [*range(0, LANES, 2), *range(LANES + 1, 2 * LANES, 2)]
-                    values = shuffle(values, upper, picks)
+                if is_dense:
+                    values = source.load(Span(start, LANES))
+                else:
+                    raw = every_other(source.address(2 * start), source.dtype, LANES)
+                    values = decode(raw, source.dtype)
                 target.store(Span(start, LANES), values)
 
 
