@@ -30,6 +30,27 @@ class Map(NamedTuple):
     compute: DType
 
 
+class ComplexMap(NamedTuple):
+    """A Map for each part of a complex `out`. Its inputs are real, and hold no Position.
+
+    With `is_read`, the second formula may read the real part of `out` as it was.
+    """
+
+    out: Value
+    formulas: tuple[Formula, Formula]
+    inputs: tuple[MapInput, ...]
+    compute: DType
+    is_read: bool
+
+    def lower_generically(self) -> None:
+        program, (real, imag) = self.out.program, self.out.parts()
+        first = program.empty(real.shape, real.dtype) if self.is_read else real
+        for part, formula in zip((first, imag), self.formulas, strict=True):
+            program.emit(Map(part, formula, self.inputs, self.compute))
+        if self.is_read:
+            program.copy(real, first)
+
+
 class Stage(NamedTuple):
     """One Map of a chain. Its result is rounded to `dtype`, as if it had been stored.
 

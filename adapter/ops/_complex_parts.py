@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from .._core.complex_formula import Complex, as_complex, on_parts
 from .._core.dtype import DType
 from .._core.formula import Formula, operands
-from .._core.primitives import MapInput
+from .._core.primitives import ComplexMap, MapInput
 from .._core.value import Number, Value
 
 
@@ -25,7 +25,7 @@ def map_parts(
         program.map(out, result, *flat, compute=compute)
         return
 
-    result, (real, imag) = as_complex(result), out.parts()
+    result = as_complex(result)
     if result == _on_each_part(formula, stand_ins) and _can_interleave(out, inputs):
         # As for a sum. One Map then serves both parts, and moves whole vectors.
         both = [_interleaved(x) if isinstance(x, Value) else _parts(x)[0] for x in inputs]
@@ -34,11 +34,8 @@ def map_parts(
     # A destination may be one of the inputs, whose real part the second Map may still need.
     at_risk = {x.real for x in stand_ins if isinstance(x, Complex)}
     waits = program.destination is not None and not at_risk.isdisjoint(_reads(result.imag))
-    first = program.empty(real.shape, real.dtype) if waits else real
-    program.map(first, result.real, *flat, compute=compute)
-    program.map(imag, result.imag, *flat, compute=compute)
-    if waits:
-        program.copy(real, first)
+    shaped = tuple([x.broadcast(out.shape) if isinstance(x, Value) else x for x in flat])
+    program.emit(ComplexMap(out, (result.real, result.imag), shaped, compute, waits))
 
 
 def _parts(x: Value | Number | complex) -> Sequence[MapInput]:

@@ -20,6 +20,8 @@ def as_option(name: str, value: Any, is_number: bool = False) -> Hashable:
 
     In a sequence, or if the option `is_number`, a tensor of one element stands for that element.
     """
+    if type(value) in PLAIN_OPTIONS:
+        return value  # type: ignore[no-any-return]
     if isinstance(value, tuple | list):
         return tuple([v if type(v) in PLAIN_OPTIONS else as_option(name, v, True) for v in value])
     if hasattr(value, "tolist") and not isinstance(value, type):

@@ -185,7 +185,11 @@ def _target(x: TensorLike, device: Device | str | None) -> Tensor:
 
 def _drawn(op: Op, x: Tensor, *parameters: object) -> Tensor:
     with DRAW_LOCK:
-        drawn: Tensor = op.call(x, _state_for(x, parameters), *parameters)
+        # As in a generated wrapper. Only tensors and plain numbers can match a plan's key.
+        state, kinds = _states.get(x.device), [getattr(p, "_layout", type(p)) for p in parameters]
+        plan = state is not None and op.plans.get((x._layout, state._layout, *kinds))
+        run = plan or op.call
+        drawn: Tensor = run(x, state if plan else _state_for(x, parameters), *parameters)
     return drawn
 
 

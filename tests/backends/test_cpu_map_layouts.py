@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import adapter as ad
+from adapter._backends import threads
 from adapter._backends.cpu import rowwise
 from adapter.ops._dispatch import forget_plans
 
@@ -62,3 +63,20 @@ def test_strided_rows(dtype, step):
     expected[::step] = x * x
     ad.ops.mul(x, x, out=ad.from_numpy(y[::step]))
     np.testing.assert_array_equal(y, expected)
+
+
+@pytest.mark.parametrize("width", [16, 37])
+def test_both_parts_of_a_complex_product_in_one_pass(width):
+    parts = numbers(4, 3, width + 1)
+    z, w = (parts[i] + 1j * parts[i + 1] for i in (0, 2))
+    expected = z.copy()
+    expected[:, :-1] *= w[:, 1:]
+    assert run(ad.Tensor.mul_, z[:, :-1], w[:, 1:])[1] == ["map_complex"]
+    np.testing.assert_array_equal(z, expected)
+
+
+def test_threads_share_the_rows_of_a_transform(monkeypatch):
+    monkeypatch.setattr(threads, "count", 2)
+    x = numbers(5, 1 << 16)
+    expected = np.fft.rfft(x.astype(np.float64))
+    np.testing.assert_allclose(ad.ops.rfft(x).numpy(), expected, atol=0.1, rtol=1e-6)

@@ -43,6 +43,7 @@ class CpuBackend(Backend):
         self.reserve = host_memory.reserve
         self.lowerings = {
             primitives.Map: rowwise.lower_map,
+            primitives.ComplexMap: rowwise.lower_complex_map,
             primitives.FusedMap: rowwise.lower_fused_map,
             **indexing.LOWERINGS,
             **attention.LOWERINGS,

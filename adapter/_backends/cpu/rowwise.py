@@ -8,6 +8,7 @@ from typing import Any
 from ..._core.arguments import Argument, Constant, Extents
 from ..._core.layout import ceil_div
 from ..._core.primitives import (
+    ComplexMap,
     FusedMap,
     Map,
     Position,
@@ -81,6 +82,25 @@ def _lower_in_tiles(rows: Rows, work: Map, axes: tuple[int, int]) -> None:
 
 def _has_dense_columns(x: Value) -> bool:
     return x.strides[-2] == 1 and x.shape[-2] >= LANES and abs(x.strides[-1]) > 1
+
+
+def lower_complex_map(work: ComplexMap) -> None:
+    real, _ = work.out.parts()
+    rows = Elements([real, *work.inputs])
+    out = rows(real)
+    if out.strides[-1] != 2 or rows.width < LANES:
+        work.lower_generically()
+        return
+    pairs = out.restride((*out.shape[:-1], 2 * rows.width), (*out.strides[:-1], 1))
+    inputs: list[Any] = [*map(rows, work.inputs)]
+    formulas: list[Argument] = [*map(Constant, work.formulas)]
+    launch(
+        out.program,
+        elementwise.map_complex,
+        [rows.extents, rows.width, pairs, inputs, formulas, Constant(work.compute)],
+        items=_pieces(rows),
+        work=2 * out.numel * len(inputs),
+    )
 
 
 def lower_fused_map(work: FusedMap) -> None:

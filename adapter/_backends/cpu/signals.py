@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..._core.blending import Blend
 from ..._core.formula import operands
@@ -17,6 +18,7 @@ from ..._kernels.cpu.blend import blend
 from ..._kernels.cpu.elementwise import PIECE
 from ..rows import Elements
 from .launch import launch
+from .python_threads import sharing_rows
 
 _PRODUCT = operator.mul(*operands(2))
 
@@ -39,17 +41,22 @@ def lower_fourier(work: Fourier) -> None:
     transform = np.fft.fft if x.dtype.is_complex else np.fft.rfft
     # Unscaled, NumPy would compute in float64, at a third of the speed. So the scale is undone.
     norm: Any = "ortho" if work.normalized else "forward"
-    forms = [
-        (v.shape, v.dtype.name, ctypes.c_byte * (v.numel * v.dtype.itemsize)) for v in (out, x)
-    ]
+    rows = x.numel // x.shape[-1]
+    forms = [(v.dtype.name, ctypes.c_byte * (v.numel * v.dtype.itemsize)) for v in (out, x)]
 
-    def run(*addresses: int) -> None:
-        target, source = (
-            np.ndarray(shape, dtype, memoryview(memory.from_address(address)))
-            for (shape, dtype, memory), address in zip(forms, addresses, strict=True)
-        )
+    def transform_rows(target: NDArray[Any], source: NDArray[Any]) -> None:
         with np.errstate(all="ignore"):
             transform(source, norm=norm, out=target)
+
+    shared = sharing_rows(transform_rows, rows, x.numel)
+
+    def run(*addresses: int) -> None:
+        shared(
+            *(
+                np.frombuffer(memoryview(memory.from_address(address)), dtype).reshape(rows, -1)
+                for (dtype, memory), address in zip(forms, addresses, strict=True)
+            )
+        )
 
     program.launch(run, [out, x], "NumPy", transform.__name__)
     if not work.normalized:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -18,14 +17,13 @@ from ..._core.value import Value
 from ..._kernels.cpu import sorting
 from ..rows import Elements, Rows
 from .launch import launch, thread_count
+from .python_threads import sharing_rows
 from .rowwise import _pieces
 
 # A heap serves where a row is this many times as long as what is kept of it.
 _HEAP_RATIO = 64
 # Below this width a whole sort is as quick as a partition.
 _SHORTEST_PARTITIONED = 256
-# Starting a thread of Python's pays only for this many times the work that the pool would share.
-_THREAD_COST = 4
 
 
 def lower_sort(work: Sort) -> None:
@@ -88,7 +86,6 @@ def _order_words(packed: Value, first: int, end: int) -> None:
     width, word = packed.shape[-1], np.dtype(f"u{packed.dtype.itemsize}")
     memory = ctypes.c_uint8 * (packed.numel * word.itemsize)
     partitions = width >= _SHORTEST_PARTITIONED and 2 * (end - first) <= width
-    sharing = min(thread_count(packed.numel // _THREAD_COST), packed.numel // width)
 
     def order(words: NDArray[Any]) -> None:
         # Small integers are in order once their low digit is. A look at a few words comes first.
@@ -100,36 +97,12 @@ def _order_words(packed: Value, first: int, end: int) -> None:
         if not partitions or first < end - 1:
             words.sort()
 
+    shared = sharing_rows(order, packed.numel // width, packed.numel)
+
     def run(address: int) -> None:
-        words = np.frombuffer(memoryview(memory.from_address(address)), word).reshape(-1, width)
-        if sharing == 1:
-            order(words)
-        else:
-            _on_a_thread_each(order, np.array_split(words, sharing))
+        shared(np.frombuffer(memoryview(memory.from_address(address)), word).reshape(-1, width))
 
     packed.program.launch(run, [packed], "NumPy", "partition" if partitions else "sort")
-
-
-def _on_a_thread_each(function: Callable[[Any], None], parts: list[Any]) -> None:
-    """The pool runs only native kernels, but NumPy lets Python's threads sort at once."""
-    errors: list[Exception] = []
-
-    def attempt(part: Any) -> None:
-        try:
-            function(part)
-        except Exception as error:
-            errors.append(error)
-
-    helpers = [threading.Thread(target=attempt, args=[part]) for part in parts[1:]]
-    try:
-        for helper in helpers:
-            helper.start()
-        function(parts[0])
-    finally:
-        for helper in filter(threading.Thread.is_alive, helpers):
-            helper.join()
-    if errors:
-        raise errors[0]
 
 
 def lower_search(work: Search) -> None:

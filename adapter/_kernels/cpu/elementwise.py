@@ -11,8 +11,21 @@ from ..._core.formula import Formula
 from ..._core.primitives import Chain
 from .arrays import Array, Index, Row, Span, Task, spans
 from .conversion import convert, decode, encode
-from .language import I64, Operand, Reg, any_lane, lane_numbers, leave, loop, select, smaller, when
+from .language import (
+    I64,
+    Operand,
+    Reg,
+    any_lane,
+    lane_numbers,
+    leave,
+    loop,
+    select,
+    shuffle,
+    smaller,
+    when,
+)
 from .maths import evaluate
+from .target import LANES
 
 # Long rows are cut into pieces of this many elements, so that threads can share one row.
 PIECE = 4096
@@ -46,6 +59,26 @@ def map_run(
     for span in spans(start, stop):
         operands = [convert(_read(source, span), compute) for source in sources]
         target.store(span, evaluate(formula, operands, compute))
+
+
+def map_complex(
+    task: Task,
+    rows: list[Reg],
+    width: Reg,
+    out: Array,
+    inputs: list[Array | Reg],
+    formulas: list[Formula],
+    compute: DType,
+) -> None:
+    """`out` has dense rows of twice the width, in which the results of the formulas alternate."""
+    for index, start, stop in pieces(task, rows, width):
+        sources = _hoisted([x.row(*index) if isinstance(x, Array) else x for x in inputs])
+        for span in spans(start, stop, LANES):
+            operands = [convert(_read(source, span), compute) for source in sources]
+            real, imag = (evaluate(formula, operands, compute) for formula in formulas)
+            pairs = shuffle(real, imag, [i // 2 + i % 2 * LANES for i in range(2 * LANES)])
+            live = None if span.live is None else 2 * span.live
+            out.row(*index).store(Span(2 * span.start, 2 * LANES, live), pairs)
 
 
 def map_chain(

@@ -14,7 +14,20 @@ from .arrays import Array, Index, Row, Task, spans
 from .conversion import convert
 from .elementwise import pieces
 from .faults import index_at
-from .language import I1, I64, Reg, Variable, call, constant, loop, select, smaller, when, while_
+from .language import (
+    I1,
+    I64,
+    Reg,
+    Variable,
+    call,
+    constant,
+    either,
+    loop,
+    select,
+    smaller,
+    when,
+    while_,
+)
 
 _MASK_LANES = 64
 
@@ -36,8 +49,8 @@ def gather(
                 target.store(span, select(is_good, origin.moved(offset).load(span), 0))
         else:
             for i in loop(start, stop):
-                is_good, offset = _entry(lookup, index, i)
-                target.set(i, select(is_good, origin.moved(offset).get(i), 0))
+                for is_good, offset in _entry_by_branch(lookup, index, i):
+                    target.set(i, select(is_good, origin.moved(offset).get(i), 0))
 
 
 def scatter(
@@ -63,9 +76,9 @@ def scatter(
                     _write_row(target.moved(offset), origin, start, stop, fold)
             else:
                 for i in loop(start, stop):
-                    is_good, offset = _entry(lookup, index, i)
-                    with when(is_good):
-                        _write_element(target.moved(offset), origin, i, fold)
+                    for is_good, offset in _entry_by_branch(lookup, index, i):
+                        with when(is_good):
+                            _write_element(target.moved(offset), origin, i, fold)
 
 
 def list_true(task: Task, rows: list[Reg], width: Reg, out: Array, count: Reg, mask: Array) -> None:
@@ -88,6 +101,14 @@ def _entry(lookup: list[Any], index: Index, position: Reg) -> tuple[Reg, Reg]:
     value = index_at(indices.row(*index), position)
     is_good = Reg((value - low).ir, unsigned=True) < size - low
     return is_good, select(is_good, select(value < 0, value + size, value) * stride, 0)
+
+
+def _entry_by_branch(lookup: list[Any], index: Index, position: Reg) -> Iterator[tuple[Reg, Reg]]:
+    """As `_entry`, with a short path for an index that is in range and not negative."""
+    indices, size, stride, _ = lookup
+    value = index_at(indices.row(*index), position)
+    for is_plain in either(Reg(value.ir, unsigned=True) < size):
+        yield (constant(1, I1), value * stride) if is_plain else _entry(lookup, index, position)
 
 
 def _extended(index: Index, extents: Sequence[Reg]) -> Iterator[Index]:
