@@ -46,7 +46,7 @@ class QTensor:
     [[0.5, -1.0], [6.0, 8.0]]
     """
 
-    __slots__ = ("__weakref__", "_parts", "_quantized_layout")
+    __slots__ = ("__weakref__", "_exported", "_parts", "_quantized_layout")
     # Pickles hold the class's name, so it must be the public one.
     __module__ = "adapter"
     # `import adapter` attaches these, since they run ops.
@@ -56,6 +56,8 @@ class QTensor:
     _quantized_layout: QuantizedLayout
     # As far as the scheme has them, in the order of PART_NAMES. Nobody else holds these objects.
     _parts: tuple[Tensor, ...]
+    # The parts as another library's compiler takes them. It is unset until one asks.
+    _exported: Any
 
     def __init__(
         self,
@@ -75,6 +77,8 @@ class QTensor:
     def _hold(self, format: Format, parts: Sequence[Tensor]) -> None:
         self._parts = tuple([part._alias() for part in parts])
         self._quantized_layout = _intern_layout(format, *[part._layout for part in parts])
+        self._exported = None
+        del self._exported  # It is now unset, whether or not it was.
 
     @property
     def _format(self) -> Format:

@@ -73,10 +73,21 @@ def contract(
     return result
 
 
+def equation_and_operands(equation: Any, operands: Sequence[Any]) -> tuple[str, Sequence[Any]]:
+    """The arguments of `einsum` in their usual form."""
+    if type(equation) is not str:
+        equation, operands = _from_sublists([equation, *operands])
+    return equation, _unlisted(operands)
+
+
+def _unlisted(operands: Sequence[Any]) -> Sequence[Any]:
+    is_one_list = len(operands) == 1 and isinstance(operands[0], (list, tuple))
+    return operands[0] if is_one_list else operands
+
+
 def _tensors(op: str, operands: Sequence[Any]) -> Sequence[Any]:
     """They may come as one list. A number becomes a tensor, which promotes by its kind alone."""
-    if len(operands) == 1 and isinstance(operands[0], list | tuple):
-        operands = operands[0]
+    operands = _unlisted(operands)
     if not operands:
         raise ValueError(f"{op}: there are no operands")
     numbers = [x.item() if isinstance(x, np.generic) else x for x in operands]

@@ -9,10 +9,11 @@ from typing import Any
 
 from adapter import Tensor
 from adapter._backends import backend_for
-from adapter._core.callers import CallerHost
+from adapter._core.callers import CallerHost, CallerStorage
 from adapter._core.device import CPU, Device
 from adapter._core.layout import Layout
 from adapter._core.queue import Queue
+from adapter._core.tensor import make_tensor
 from adapter.ops._sources.adoption import Footprint
 
 MAX_FORMS = 4096
@@ -21,11 +22,11 @@ MAX_FORMS = 4096
 class Form:
     """All that a plan may know of a library's array. As a Layout does, it hashes by identity."""
 
-    __slots__ = ("first", "framework", "layout", "nbytes")
+    __slots__ = ("framework", "layout", "nbytes")
 
     def __init__(self, framework: Lender, footprint: Footprint) -> None:
         self.framework = framework
-        self.layout, self.first, self.nbytes = footprint
+        self.layout, _, self.nbytes = footprint
 
 
 class Framework(abc.ABC):
@@ -90,6 +91,12 @@ class Lender(Framework):
     def check_view(self, layout: Layout) -> None:
         """Raise now if `view` would."""
         self.allocator(layout)
+
+    def borrow(self, array: Any) -> Tensor:
+        """The array as it lies on its library's current stream, for the length of one call."""
+        form, address = self.describe(array), self.address(array)
+        queue = self.current_queue(form.layout.device)
+        return make_tensor(form.layout, address, CallerStorage(array, address, form.nbytes, queue))
 
     def gpu_queues(self, device: Device) -> dict[int, Queue]:
         """By stream handle."""

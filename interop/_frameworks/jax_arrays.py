@@ -8,6 +8,7 @@ import adapter as ad
 from adapter._core.usage import usage_of
 
 from .._convert import to_jax
+from ..ops._signatures import leaves
 from .base import Framework
 
 _INT32_LIMIT = 2**31
@@ -24,7 +25,11 @@ class Adapter(Framework):
         return to_jax(tensor)
 
     def intercept(self, name: str, arguments: dict[str, Any]) -> Any:
-        return None
+        if not any(isinstance(x, self.library.core.Tracer) for x in leaves(arguments)):
+            return None
+        from ..ops._jax_calls import call_traced
+
+        return call_traced(name, arguments)
 
 
 def _narrowed(tensor: ad.Tensor) -> ad.Tensor:

@@ -12,9 +12,8 @@ from adapter._core.callers import CallerStorage
 from adapter._core.device import CPU, Device
 from adapter._core.errors import named_errors
 from adapter._core.queue import Queue
-from adapter._core.scopes import changed, refuse_capture
+from adapter._core.scopes import changed, detours, refuse_capture
 from adapter._core.storage import Storage
-from adapter._core.tensor import make_tensor
 from adapter.ops._exchange import as_tensor
 from adapter.ops._sources import is_array
 
@@ -77,10 +76,12 @@ class _Loan:
                 self._written[value] = None, value
             return value
         array = framework.detach(value)
-        tensor = self._in_place(framework, array) or as_tensor(array, name, not is_written)
+        tensor = self._in_place(framework, array)
+        if tensor is None:
+            tensor = as_tensor(array, name, may_copy=not is_written)
         if isinstance(framework, Lender):
-            if self._lender and (tensor.device is CPU or framework is self._lender):
-                self._use_queue(framework, tensor.device)
+            if self._lender and tensor.device not in self._queues:
+                self._queues[tensor.device] = framework.current_queue(tensor.device)
             if framework is self._lender and tensor._address == framework.address(array):
                 self._arrays[tensor._storage] = array
         if is_written:
@@ -88,23 +89,15 @@ class _Loan:
         return tensor
 
     def _in_place(self, framework: Framework, array: Any) -> Tensor | None:
-        """A GPU array as it lies on its library's stream, if the lender's stream is in use."""
+        """The array with no exchange at all, where a lender's stream is in use."""
         if not (self._lender and isinstance(framework, Lender)):
             return None
         try:
-            form = framework.describe(array)
+            tensor = framework.borrow(array)
         except BufferError:
             return None
-        device, address = form.layout.device, framework.address(array)
-        if device is CPU:
-            return None
-        self._use_queue(framework, device)
-        storage = CallerStorage(array, address, form.nbytes, framework.current_queue(device))
-        return make_tensor(form.layout, address, storage)
-
-    def _use_queue(self, framework: Lender, device: Device) -> None:
-        if device not in self._queues:
-            self._queues[device] = framework.current_queue(device)
+        # Only an import finds the work that our CPU streams still have for the memory.
+        return None if tensor.device is CPU and detours else tensor
 
     @contextlib.contextmanager
     def scope(self, name: str) -> Any:

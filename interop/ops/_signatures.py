@@ -69,6 +69,12 @@ def apply_to(function: Callable[..., Any], name: str, arguments: Mapping[str, An
     return function(*positional, **keywords)
 
 
+def tensors_by_name(arguments: dict[str, Any], kind: type) -> dict[str, Any]:
+    """The arguments of a type, under the names that a backward knows them by."""
+    operands = {f"operands[{i}]": x for i, x in enumerate(arguments.get("operands", ()))}
+    return {name: x for name, x in (arguments | operands).items() if isinstance(x, kind)}
+
+
 def leaves(value: Any) -> Iterator[Any]:
     if type(value) in (tuple, list, dict):
         for each in value.values() if type(value) is dict else value:

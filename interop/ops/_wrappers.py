@@ -37,7 +37,7 @@ def is_compiling() -> bool:
 
 
 def call_traced(name: str, arguments: dict[str, Any]) -> Any:
-    from ._torch_calls import call_compiled
+    from ._torch_library import call_compiled
 
     return call_compiled(name, arguments)
 
