@@ -1,5 +1,7 @@
 """The real PyTorch, CuPy and JAX, kept busy on side streams. Only a GPU can run these."""
 
+import re
+import runpy
 import types
 
 import numpy as np
@@ -9,6 +11,7 @@ import torch
 import adapter as ad
 import interop
 from tests.interop import exchange_cells
+from tests.support import ROOT
 
 pytestmark = pytest.mark.cuda
 SIZE = 1 << 22
@@ -129,3 +132,71 @@ def test_pytorchs_pinned_memory_reaches_numpy_and_comes_back():
     pinned = torch.ones(4).pin_memory()
     assert ad.from_dlpack(pinned).storage()._kind.name == "PINNED"
     assert interop.to_torch(interop.to_numpy(pinned)).data_ptr() == pinned.data_ptr()
+
+
+def test_an_op_orders_pytorchs_stream_and_cupys():
+    cupy = pytest.importorskip("cupy")
+    with torch.cuda.stream(torch.cuda.Stream()), cupy.cuda.Stream(non_blocking=True):
+        x, out = torch.zeros(SIZE, device="cuda"), cupy.zeros(SIZE, cupy.float32)
+        interop.ops.add(x, out, out=out)
+        for _ in range(500):
+            out += 1
+        keep_busy()
+        assert interop.ops.add(x.fill_(2), out, out=out).min().item() == 502
+
+
+def test_a_compiled_step_with_a_gradient_and_quantized_weights_in_pytorchs_graph():
+    x = torch.randn(4, 64, device="cuda")
+    weight = torch.randint(-127, 128, (64, 64), device="cuda").float()
+    codes = ad.QTensor(weight.to(torch.int8), "int8", (64, 64), torch.ones(64, device="cuda"))
+
+    @torch.compile(fullgraph=True, backend="aot_eager")
+    def forward(x, weight):
+        return interop.ops.linear(interop.ops.qlinear_woq(x, codes), weight)
+
+    def step():
+        leaf = weight.detach().requires_grad_()
+        y = forward(x, leaf)
+        return y.detach(), *torch.autograd.grad(y.sum(), leaf)
+
+    step()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        y, gradient = step()
+    x.copy_(torch.randint(-2, 3, x.shape))
+    graph.replay()
+    hidden = x.double() @ weight.double().T
+    torch.testing.assert_close(y.double(), hidden @ weight.double().T, rtol=1e-5, atol=1)
+    assert torch.equal(gradient.double(), hidden.sum(0).expand(64, 64))
+
+
+def test_ops_on_jaxs_gpu_arrays(monkeypatch):
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    jax = pytest.importorskip("jax")
+    if jax.default_backend() != "gpu":
+        pytest.skip("this JAX has no CUDA")
+
+    def busy_then_ours(x):
+        x = jax.lax.fori_loop(0, 500, lambda _, x: x + 1, x)
+        return interop.ops.add(x, 1.0) * 2
+
+    for function in (busy_then_ours, jax.jit(busy_then_ours)):
+        result = function(jax.numpy.zeros(SIZE))
+        assert result.device.platform == "gpu" and result.min() == result.max() == 1002
+    for embedding in (interop.ops.embedding, jax.jit(interop.ops.embedding)):
+        with pytest.raises(Exception, match="ids holds 9"):
+            embedding(jax.numpy.array([9]), jax.numpy.ones((2, 2))).block_until_ready()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        assert interop.ops.add(torch.ones(SIZE, device="cuda"), result).min().item() == 1003
+
+
+@pytest.mark.parametrize(
+    ("example", "needs"), [("cupy_stream", "cupy"), ("jax_jit", "jax"), ("torch_compile", "triton")]
+)
+def test_the_drop_in_examples(example, needs, capsys, monkeypatch):
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    monkeypatch.setattr("sys.argv", [example])
+    pytest.importorskip(needs)
+    runpy.run_path(str(ROOT / f"examples/{example}.py"), run_name="__main__")
+    errors = re.findall(r"by ([\d.e+-]+)", capsys.readouterr().out)
+    assert errors and max(map(float, errors)) < 1e-3
