@@ -5,7 +5,15 @@
 True
 """
 
+import importlib
+
 from . import ops
 from ._convert import to_cupy, to_jax, to_numpy, to_torch
 
 __all__ = ["ops", "to_cupy", "to_jax", "to_numpy", "to_torch"]
+
+
+def __getattr__(name: str) -> object:
+    if name != "transformers":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return importlib.import_module(f".{name}", __name__)

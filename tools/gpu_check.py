@@ -57,6 +57,7 @@ def all_steps(rehearse: bool) -> list[Step]:
         Step("sanitizer", "racecheck", [*sanitize, "--tool=racecheck", *quick], 30),
         Step("bench", "suite fused", [*bench, "fused"], 70),
         Step("bench", "suite decode", [*bench, "decode"], 40),
+        Step("bench", "suite patch", [*bench, "patch"], 40),
         Step("bench", "suite bandwidth", [*bench, "bandwidth"], 30),
         Step("bench", "suite trace", [*bench, "trace"], 15),
         Step("bench", "suite contract", [*bench, "contract"], 70),

@@ -15,6 +15,7 @@ SUITES = (
     *("fused", "decode", "exchange", "trace", "contract", "reduce", "checkpoint", "bandwidth"),
     "attention",
     "moe",
+    "patch",
     "quantized",
     "rotary",
     "state_space",

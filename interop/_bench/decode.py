@@ -54,7 +54,7 @@ class _Contender(NamedTuple):
 
 def run(options: Options) -> None:
     place = peer_device(options.device)
-    model = _load(options).to(place or "cpu")
+    model = load_model(options).to(place or "cpu")
     is_large = options.device.type == "cpu" and model.num_parameters() > _LARGE
     kind = "quick" if options.quick else "large" if is_large else "usual"
     short, new, long, scored, rounds = _SIZES[kind]
@@ -132,7 +132,7 @@ def _tokens_of(text: str, options: Options) -> list[int]:
     return list(transformers.AutoTokenizer.from_pretrained(options.model)(text)["input_ids"])
 
 
-def _load(options: Options) -> Any:
+def load_model(options: Options) -> Any:
     torch.manual_seed(0)
     if _is_random(options):
         shape = _QUICK_SHAPE if options.quick else _SMOLLM2_SHAPE
@@ -170,7 +170,7 @@ def _seconds(tokens: Iterator[int], skip: int) -> float:
 def _added_bytes(options: Options, prompt_length: int, new: int, threads: int) -> int:
     """For a fresh process, so that the compiler, kernels and allocator's cache all count."""
     ad.set_num_threads(threads)
-    model = _load(options)
+    model = load_model(options)
     for parameter in model.parameters():
         parameter.detach().max()  # Brings mapped weights in, as PyTorch's own use would.
     before = _status_bytes("VmRSS")

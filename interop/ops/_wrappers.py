@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import adapter as ad
+from adapter.ops._declare import Declaration
 from adapter.ops._dispatch import Op, Role
 
 from ._calls import call
@@ -86,3 +87,22 @@ def _shortcut(op: Op) -> str:
     is_list = op.declaration.function.__annotations__["return"].startswith("list[")
     result = "list(result)" if is_list else "result"
     return _SHORTCUT.format(key=", ".join(keys), passed=", ".join(passed), result=result)
+
+
+def plan_only(name: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Make a private declaration a function that runs its plan, and otherwise gives None.
+
+    So it takes no call that is wrong, traced or in need of a gradient. Under autocast it also takes
+    none if the op `name` would be cast.
+    """
+
+    def define(declaration: Callable[..., Any]) -> Callable[..., Any]:
+        op = Op(name, "")
+        op.declaration = Declaration(declaration)
+        parameters = ", ".join([parameter.name for parameter in op.parameters])
+        source = f"def run({parameters}):{_shortcut(op)}"
+        scope: dict[str, Any] = {"describers": DESCRIBERS, "plans": Plans(op)}
+        exec(compile(source, f"<{declaration.__qualname__}>", "exec"), scope)
+        return scope["run"]  # type: ignore[no-any-return]
+
+    return define
