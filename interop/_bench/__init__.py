@@ -20,6 +20,7 @@ SUITES = (
     "rotary",
     "state_space",
     "ops",
+    "dropin",
 )
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
