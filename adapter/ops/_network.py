@@ -48,15 +48,20 @@ class Term(NamedTuple):
 
 
 def multiply_out(
-    out: Term, terms: Sequence[Term], sizes: Mapping[Label, int], scaling: Scaling | None = None
+    out: Term,
+    terms: Sequence[Term],
+    sizes: Mapping[Label, int],
+    scaling: Scaling | None = None,
+    dtype: DType | None = None,
 ) -> None:
     """out = the product of the terms, summed over the labels that it lacks.
 
-    The terms are converted to out's dtype. A scaling's addend has the axes of `out.strides`.
+    The terms are converted to out's dtype, or to a 16-bit `dtype` beside a float32 out. A scaling's
+    addend has the axes of `out.strides`.
     """
     if 0 in out.base.shape:
         return
-    network = _Network(out, sizes, scaling)
+    network = _Network(out, sizes, scaling, dtype or out.base.dtype)
     if any(sizes[label] == 0 for term in terms for label in term.strides):
         # A sum of nothing is zero, whatever the other operands hold.
         terms = [network.constant(0)]
@@ -64,9 +69,11 @@ def multiply_out(
 
 
 class _Network:
-    def __init__(self, out: Term, sizes: Mapping[Label, int], scaling: Scaling | None) -> None:
+    def __init__(
+        self, out: Term, sizes: Mapping[Label, int], scaling: Scaling | None, dtype: DType
+    ) -> None:
         self._out, self._sizes, self._scaling = out, sizes, scaling
-        self._program, self._dtype = out.base.program, out.base.dtype
+        self._program, self._dtype = out.base.program, dtype
         # The latest contraction is held back, in case the next one reads its result.
         self._held: Contract | None = None
         self._own: set[Buffer] = set()
@@ -142,7 +149,7 @@ class _Network:
         if not summed:
             left, right = left.unsqueeze(-1), right.unsqueeze(-1)
         work = Contract(out, left, right, scaling)
-        if held is not None and left.buffer is held.out.buffer:
+        if held is not None and left.buffer is held.out.buffer and out.dtype is left.dtype:
             self._held = None
             self._program.emit(ContractPair(out, held, work))
             self._release(held.a, held.b, left, right)
