@@ -27,10 +27,6 @@ def best_device() -> ad.Device:
     return usable[1] if len(usable) > 1 else usable[0]
 
 
-def describe(device: ad.Device) -> str:
-    return ", ".join(f"{name} {fact}" for name, fact in backend_for(device).describe().items())
-
-
 def show() -> None:
     print(f"adapter {ad.__version__}, Python {platform.python_version()}, NumPy {np.__version__}")
     print(f"kernel cache: {cache_root()}")

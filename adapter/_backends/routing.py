@@ -32,7 +32,9 @@ def route(work: Primitive, routes: Iterable[Route]) -> None:
     if any(candidate.library == forced for candidate in candidates):
         candidates = [candidate for candidate in candidates if candidate.library == forced]
     usual = [candidate for candidate in candidates if not candidate.tuning_only]
-    if program.preferences.autotune and len(candidates) > 1:
+    if program.preferences.steer:
+        usual = program.preferences.steer(candidates)
+    elif program.preferences.autotune and len(candidates) > 1:
         from .tuning.trials import fastest
 
         usual = [*fastest(work, candidates), *usual]

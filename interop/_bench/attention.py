@@ -66,6 +66,7 @@ def run(options: Options) -> None:
             name = f"{'x'.join(map(str, case))} {layout}"
             _require_agreement(name, ours(), expected)
             seconds = race_on_device({"adapter": ours, **peers}, options)
+            table.keep(name, seconds, 2 * (q.nbytes + k.nbytes), flops, q.dtype)
             table.row(
                 name,
                 duration(seconds["adapter"]),

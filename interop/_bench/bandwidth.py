@@ -12,6 +12,7 @@ import transformers
 from ..decoder import _STEPS_AT_ONCE, Decoder
 from .harness import Options, Table
 from .peer import copy_bandwidth, peer_device
+from .timing import Timing
 
 _ONE_BILLION = {
     "vocab_size": 128256,
@@ -46,6 +47,7 @@ def run(options: Options) -> None:
         f"bandwidth: captured decoding at batch 1; a copy moves {bandwidth / 1e9:.1f} GB/s",
         ["model", "tokens/s", "GB/s", "of copy"],
     )
+    table.keep("a new token", {"adapter": Timing([1 / each for each in rates])}, nbytes)
     table.row(
         f"{nbytes / 2e9:.2f}B random bfloat16",
         f"{rate:.1f}",

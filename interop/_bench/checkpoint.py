@@ -64,6 +64,7 @@ def run(options: Options) -> None:
             load_seconds, loaded, read_seconds, read, total = _measure(name, imports, path)
             if total != expected:
                 raise BenchError(f"{name} read other values than were saved")
+            table.keep("load", {name: load_seconds})
             table.row(name, duration(load_seconds), _mb(loaded), duration(read_seconds), _mb(read))
 
 

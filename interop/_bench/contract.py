@@ -33,6 +33,7 @@ def run(options: Options) -> None:
         ratios = []
         for case in cases:
             seconds = _race(_contenders(case, options), options)
+            table.keep(f"{group}: {case.name}", seconds)
             times = [duration(seconds[peer]) if peer in seconds else "not run" for peer in peers]
             ours = seconds.pop("adapter")
             if seconds:
@@ -50,6 +51,7 @@ def _run_small(options: Options) -> None:
     rounds, calls = (1, 2) if options.quick else (7, 5000)
     seconds = race(contenders, lambda: wait_for_both(options.device), rounds=rounds, calls=calls)
     table = Table("contract, small operands", ["case", "adapter", "PyTorch", "speed-up"])
+    table.keep(_SMALL.name, seconds)
     ours, theirs = seconds["adapter"], seconds.get("PyTorch")
     versus = (duration(theirs), f"{theirs / ours:.2f}x") if theirs else ("not run", "-")
     table.row(_SMALL.name, duration(ours), *versus)

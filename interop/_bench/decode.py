@@ -23,6 +23,7 @@ from ..decoder import Decoder
 from .harness import SETTLE_SECONDS, Options, Table, keep_freed_memory
 from .passage import PASSAGE
 from .peer import copy_bandwidth, peer_device
+from .timing import Timing
 
 _SMOLLM2_SHAPE = {
     "vocab_size": 49152,
@@ -98,6 +99,9 @@ def run(options: Options) -> None:
             *(f"{long}-token prompt", "speed-up"),
         ],
     )
+    for index, case in enumerate(("a new token", f"a token of a prompt of {long}")):
+        times = {name: Timing([1 / run[index] for run in runs]) for name, runs in samples.items()}
+        table.keep(f"{case}, {options.model}", times)
     for name, (decoding, prompting) in rates.items():
         speed_ups = [
             f"{rate / max(peer[i] for peer in theirs):.2f}x" if theirs else "-"

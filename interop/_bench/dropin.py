@@ -34,6 +34,7 @@ def run(options: Options) -> None:
                 raise BenchError(f"{name} differs from PyTorch")
             contenders = {"ours": ours, "theirs": theirs, "add": lambda: torch.add(x, x)}
             seconds = race(contenders, wait, rounds=rounds, calls=calls, settle=0)
+            table.keep(name, {"adapter": seconds["ours"], "eager": seconds["theirs"]})
             ratio = f"{seconds['ours'] / seconds['add']:.2f}x"
             table.row(name, duration(seconds["ours"]), duration(seconds["theirs"]), ratio)
 

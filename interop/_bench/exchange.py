@@ -18,6 +18,7 @@ import adapter as ad
 
 from .._convert import to_numpy, to_torch
 from .harness import BenchError, Options, Table, duration
+from .timing import Timing
 
 _BASELINE = "np.from_dlpack(torch)"
 _STATM = Path("/proc/self/statm")
@@ -39,6 +40,8 @@ def run(options: Options) -> None:
     columns = [column for size in sizes for column in (f"{size:,} floats", "of baseline")]
     table = Table(f"one exchange of host memory, best of {rounds} turns", ["call", *columns])
     for name in contenders[large]:
+        side = "NumPy" if name == _BASELINE else "adapter"
+        table.keep(name, {side: Timing(samples[name, large])})
         pairs = [(seconds[name, size], seconds[_BASELINE, size]) for size in sizes]
         table.row(name, *[cell for t, base in pairs for cell in (duration(t), f"{t / base:.2f}x")])
     if _STATM.exists():

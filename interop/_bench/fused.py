@@ -98,7 +98,9 @@ def run(options: Options) -> None:
     for dtype in (torch.float32, torch.bfloat16):
         for case in _cases(rows, width):
             seconds = _race_case(case, dtype, options, compiled=not options.quick)
-            rate = case.passes * rows * width * dtype.itemsize / seconds["adapter"]
+            nbytes = case.passes * rows * width * dtype.itemsize
+            table.keep(f"{case.name} {_name(dtype)}", seconds, nbytes, dtype=dtype)
+            rate = nbytes / seconds["adapter"]
             table.row(
                 f"{case.name} {_name(dtype)}",
                 duration(seconds["adapter"]),
@@ -117,6 +119,8 @@ def _run_matmul(options: Options) -> None:
     table = Table(f"linear: {size} cubed", ["dtype", "adapter", "GFLOP/s", "eager", "speed-up"])
     for dtype in (torch.float32, torch.bfloat16):
         seconds = _race_case(case, dtype, options, compiled=False)
+        work = 3 * size**2 * dtype.itemsize, 2 * size**3
+        table.keep(f"linear {size} cubed {_name(dtype)}", seconds, *work, dtype)
         rate = f"{2 * size**3 / seconds['adapter'] / 1e9:.0f}"
         table.row(_name(dtype), duration(seconds["adapter"]), rate, *_versus(seconds, "eager"))
 
@@ -137,8 +141,11 @@ def _run_gated(options: Options, bandwidth: float) -> None:
             case = Case("gated linear", [(rows, depth), (columns, depth)], ours, _gated_linear, 1)
             seconds = _race_case(case, dtype, options, compiled=False)
             weights_a_second = columns * depth / seconds["adapter"]
+            name = f"{rows} x {columns} x {depth} {_name(dtype)}"
+            work = (rows + columns) * depth * dtype.itemsize, 2 * rows * columns * depth
+            table.keep(f"linear with swiglu {name}", seconds, *work, dtype)
             table.row(
-                f"{rows} x {columns} x {depth} {_name(dtype)}",
+                name,
                 duration(seconds["adapter"]),
                 f"{2 * rows * weights_a_second / 1e9:.0f}",
                 f"{weights_a_second * dtype.itemsize / bandwidth:.0%}",

@@ -1,18 +1,25 @@
-"""Timing contenders fairly, and printing the outcome."""
+"""What a suite has to time its contenders, to print the outcome and to store it."""
 
 from __future__ import annotations
 
 import contextlib
-import ctypes
-import statistics
-import time
-from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import adapter as ad
 
-# Long enough for the last contender's idle threads to stop spinning.
+from .machine import keep_freed_memory
+from .results.model import PrintedTable, Row
+from .timing import Entrant, HostTimer, Timing, measure
+
+if TYPE_CHECKING:
+    from .session import Session
+
+__all__ = ["BenchError", "Options", "Table", "duration", "keep_freed_memory", "race"]
 SETTLE_SECONDS = 0.15
+_PEERS = {"eager": "PyTorch", "compiled": "torch.compile"}
+# The suite that is running and its session, if its rows are to be stored.
+_storing: list[tuple[str, Session]] = []
 
 
 class BenchError(Exception):
@@ -25,37 +32,26 @@ class Options(NamedTuple):
     quick: bool
 
 
-def keep_freed_memory() -> bool:
-    """Make glibc reuse large blocks, as our allocator does, so that no side pays page faults."""
-    trim_threshold, mmap_max = -1, -4
-    with contextlib.suppress(AttributeError):
-        mallopt = ctypes.CDLL(None).mallopt
-        return bool(mallopt(mmap_max, 0) and mallopt(trim_threshold, -1))
-    return False
-
-
 def race(
     contenders: Mapping[str, Callable[[], object]],
     wait: Callable[[], object],
     *,
     rounds: int,
     calls: int,
-    settle: float = SETTLE_SECONDS,
+    settle: float = 0,
 ) -> dict[str, float]:
-    """Median seconds a call. Contenders take turns, and each turn starts with an untimed call."""
-    samples: dict[str, list[float]] = {name: [] for name in contenders}
-    for _ in range(rounds):
-        for name, call in contenders.items():
-            if rounds > 1:
-                time.sleep(settle)
-            call()
-            wait()
-            start = time.perf_counter()
-            for _ in range(calls):
-                call()
-            wait()
-            samples[name].append((time.perf_counter() - start) / calls)
-    return {name: statistics.median(seconds) for name, seconds in samples.items()}
+    """Median seconds a call, by the wall clock. Each turn starts with at most one untimed call."""
+    entrants = {name: Entrant(call) for name, call in contenders.items()}
+    return dict(measure(entrants, HostTimer(wait, rests=rounds > 1), rounds, calls))
+
+
+@contextlib.contextmanager
+def storing(suite: str, session: Session) -> Iterator[None]:
+    _storing.extend([(suite, session)] if session.outputs else [])
+    try:
+        yield
+    finally:
+        _storing.clear()
 
 
 def duration(seconds: float) -> str:
@@ -68,8 +64,44 @@ class Table:
     def __init__(self, title: str, columns: Sequence[str]) -> None:
         self._widths = [34, *(max(len(column), 10) for column in columns[1:])]
         print(f"\n{title}")
-        self.row(*columns)
+        self._print(*columns)
+        self._rows: list[list[str]] = []
+        for suite, session in _storing:
+            session.results.tables.append(PrintedTable(suite, title, list(columns), self._rows))
 
     def row(self, first: str, *cells: str) -> None:
+        self._print(first, *cells)
+        self._rows.append([first, *cells])
+
+    def keep(
+        self,
+        case: str,
+        seconds: Mapping[str, float],
+        nbytes: float | None = None,
+        flops: float | None = None,
+        dtype: object = "",
+    ) -> None:
+        """Store a race for the output files. Our contenders' names start with "adapter".
+
+        `case` must be unique in its suite, and the same in every run.
+        """
+        for suite, session in _storing:
+            work = {"dtype": str(dtype).removeprefix("torch."), "bytes": nbytes, "flops": flops}
+            session.add([_row(suite, case, name, seconds[name], work) for name in seconds])
+
+    def _print(self, first: str, *cells: str) -> None:
         padded = (cell.rjust(width) for cell, width in zip(cells, self._widths[1:], strict=True))
         print(first.ljust(self._widths[0]), *padded, sep="  ", flush=True)
+
+
+def _row(suite: str, case: str, name: str, seconds: float, work: Mapping[str, Any]) -> Row:
+    name, timing = _PEERS.get(name, name), seconds if isinstance(seconds, Timing) else None
+    is_ours = name.startswith("adapter")
+    return Row(
+        *(suite, case, name),
+        library=name.split()[0].rstrip(":"),
+        role="adapter" if is_ours else "peer",
+        host_seconds=timing.host if timing else None,
+        samples=timing.samples if timing else [seconds],
+        **work,
+    )

@@ -50,9 +50,13 @@ def run(options: Options) -> None:
         expert_size = 3 * shape.hidden * shape.intermediate
         for tokens in shape.tokens:
             seconds, busy_experts = _race(experts, shape, tokens, options)
+            busy = seconds.pop("device", seconds["adapter"])
+            flops = 2 * tokens * shape.top_k * expert_size
+            named = {x if x == "adapter" else f"transformers {x}": seconds[x] for x in seconds}
+            nbytes = busy_experts * expert_size * dtype.itemsize
+            table.keep(f"{tokens} tokens {_name(dtype)}", named, nbytes, flops, dtype)
             ours = seconds.pop("adapter")
-            busy = seconds.pop("device", ours)
-            rate = busy_experts * expert_size * dtype.itemsize / busy
+            rate = nbytes / busy
             peer = min(seconds, key=seconds.__getitem__, default=None)
             table.row(
                 f"{tokens} {_name(dtype)}" + (f", against {peer}" if peer else ""),
@@ -60,7 +64,7 @@ def run(options: Options) -> None:
                 duration(busy) if on_gpu else "-",
                 f"{rate / 1e9:.1f}",
                 f"{rate / bandwidth:.0%}",
-                f"{2 * tokens * shape.top_k * expert_size / busy / 1e9:.0f}",
+                f"{flops / busy / 1e9:.0f}",
                 duration(seconds[peer]) if peer else "not run",
                 f"{seconds[peer] / ours:.2f}x" if peer else "-",
             )

@@ -51,6 +51,7 @@ def _run_speeds(title: str, cases: list[tuple[str, Case]], scale: float, options
     for family, case in cases:
         for name in ["float32"] if case.float32_only else speed_ups:
             seconds = _race(prepare(family, case, getattr(torch, name), scale, options), options)
+            table.keep(f"{case.name} {name}", seconds)
             table.row(case.name, name, duration(seconds["adapter"]), *_versus(seconds, "eager"))
             if "eager" in seconds:
                 speed_ups[name][case.name] = seconds["eager"] / seconds["adapter"]
@@ -100,6 +101,7 @@ def _run_resnet(options: Options) -> None:
         contenders["eager"] = functools.partial(model.to(place), pixels.to(place))
     seconds = race_on_device(contenders, options)
     table = Table("ResNet-50 with random weights", ["batch", "adapter", "eager", "speed-up"])
+    table.keep("ResNet-50 float32", seconds)
     table.row("1 float32", duration(seconds["adapter"]), *_versus(seconds, "eager"))
 
 

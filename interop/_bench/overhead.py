@@ -50,6 +50,7 @@ def run(options: Options) -> None:
     seconds |= race({"add, new shape": add_a_new_shape}, wait, rounds=rounds, calls=calls)
     table = Table(f"one call on 1 x {_WIDTH} float32", ["call", "time", "of torch.add"])
     for name, each in seconds.items():
+        table.keep(f"a call of {name}", {"eager" if "torch" in name else "adapter": each})
         table.row(name, duration(each), f"{each / seconds['torch.add']:.2f}x")
 
     # Both from bytecode, as after an install; the first round writes it.

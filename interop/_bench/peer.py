@@ -1,67 +1,44 @@
-"""PyTorch as the peer."""
+"""PyTorch as the peer of a suite."""
 
 from __future__ import annotations
 
 import functools
-import statistics
 from collections.abc import Callable, Mapping
-
-import torch
 
 import adapter as ad
 
-from .harness import Options, race
+from . import limits, machine
+from .harness import Options
+from .timing import Entrant, HostTimer, measure, timer_for
 
-_GPU_TURN_SECONDS = 0.02
+_ROUNDS = 7
 
 
 def peer_device(device: ad.Device) -> str | None:
     """Where PyTorch can run beside us, if anywhere."""
-    return str(device) if device.type == "cpu" or torch.cuda.is_available() else None
+    return str(device) if machine.torch_on(device) else None
 
 
 def wait_for_both(device: ad.Device) -> None:
     ad.synchronize()
-    if device.type == "cuda" and torch.cuda.is_available():
+    if device.type == "cuda" and (torch := machine.torch_on(device)):
         torch.cuda.synchronize(str(device))
 
 
 def race_on_device(
     contenders: Mapping[str, Callable[[], object]], options: Options
 ) -> dict[str, float]:
-    wait = functools.partial(wait_for_both, options.device)
-    if options.quick:
-        return race(contenders, wait, rounds=1, calls=1)
-    if options.device.type == "cpu":
-        return race(contenders, wait, rounds=7, calls=5)
-    slowest = max(race(contenders, wait, rounds=1, calls=1).values())
-    calls = min(max(round(_GPU_TURN_SECONDS / slowest), 5), 100)
-    return race(contenders, wait, rounds=7, calls=calls, settle=0)
+    """What a call costs in a loop, by the wall clock."""
+    entrants = {name: Entrant(call) for name, call in contenders.items()}
+    timer = HostTimer(functools.partial(wait_for_both, options.device), rests=not options.quick)
+    return dict(measure(entrants, timer, *((1, 1) if options.quick else (_ROUNDS, None))))
 
 
 def device_seconds(call: Callable[[], object], calls: int, options: Options) -> float:
-    """The time of a call without the host's part: fills keep the GPU busy while calls queue up."""
-    filled, rounds, calls = (1, 1, 1) if options.quick else (1 << 28, 5, calls)
-    memory, samples = ad.empty(filled, device=options.device), []
-    with ad.placement(options.device):
-        for _ in range(rounds):
-            start, end = ad.Event(enable_timing=True), ad.Event(enable_timing=True)
-            for _ in range(calls):
-                memory.fill_(0)
-            start.record()
-            for _ in range(calls):
-                call()
-            end.record()
-            samples.append(start.elapsed_time(end) / 1e3 / calls)
-    return statistics.median(samples)
+    """The time of a call on a GPU, without the host's part."""
+    timer = timer_for(options.device, quick=options.quick)
+    return measure({"": Entrant(call)}, timer, *((1, 1) if options.quick else (_ROUNDS, calls)))[""]
 
 
 def copy_bandwidth(nbytes: int, options: Options) -> float:
-    """Bytes read and written a second, by the faster of our copy and PyTorch's."""
-    source, target = (ad.ones(nbytes // 4, device=options.device) for _ in range(2))
-    contenders = {"adapter": functools.partial(target.copy_, source)}
-    if peer_device(options.device):
-        contenders["eager"] = functools.partial(
-            torch.from_dlpack(target).copy_, torch.from_dlpack(source)
-        )
-    return 2 * source.nbytes / min(race_on_device(contenders, options).values())
+    return limits.copy_bandwidth(options.device, nbytes, options.quick)

@@ -83,6 +83,9 @@ def run(options: Options) -> None:
             ):
                 seconds = _seconds(contender, sizes.spread, rows, options)
                 baseline = seconds if contender.name == _BASELINE else baseline
+                side = "PyTorch" if contender.name.startswith("PyTorch") else "adapter"
+                case = f"{rows} x {columns} x {depth} {contender.name.removeprefix('PyTorch ')}"
+                table.keep(case, {side: seconds}, contender.nbytes)
                 table.row(
                     contender.name,
                     duration(seconds),

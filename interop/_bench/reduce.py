@@ -70,6 +70,7 @@ def run(options: Options) -> None:
             if place:
                 contenders["eager"] = functools.partial(case.call, theirs.reshape(case.shape))
             seconds = race_on_device(contenders, options)
+            table.keep(f"{case.name} {name}", seconds, ours.nbytes + result.nbytes, dtype=name)
             rate = (ours.nbytes + result.nbytes) / seconds["adapter"]
             table.row(
                 f"{case.name} {name}",

@@ -82,6 +82,7 @@ def run(options: Options) -> None:
             _require_agreement(name, ours(), theirs())
             peers = {"eager": theirs} if peer_device(options.device) else {}
             seconds = race_on_device({"adapter": ours, **peers}, options)
+            table.keep(f"{name} {_name(dtype)}", seconds, 2 * x.nbytes, dtype=dtype)
             rate = 2 * x.nbytes / seconds["adapter"]
             table.row(
                 f"{name} {_name(dtype)}",

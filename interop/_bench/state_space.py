@@ -88,7 +88,9 @@ def run(options: Options) -> None:
             if place is None:
                 del contenders["eager"]
             seconds = race_on_device(contenders, options)
-            rate = sum(x.nbytes for x in (*own, y, own[-1])) / seconds["adapter"]
+            nbytes = sum(x.nbytes for x in (*own, y, own[-1]))
+            table.keep(f"{name} {batch}", seconds, nbytes)
+            rate = nbytes / seconds["adapter"]
             table.row(
                 f"{name} {batch}",
                 duration(seconds["adapter"]),

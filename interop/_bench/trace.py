@@ -47,6 +47,7 @@ def run(options: Options) -> None:
 
     title = f"trace: relu(sigmoid(a*b+c)*a-b) on {count:,} float32"
     table = Table(title, ["contender", "time", "traced speed-up"])
+    table.keep("chain float32", seconds, 16 * count, dtype="float32")
     for name, taken in seconds.items():
         table.row(name, duration(taken), f"{taken / seconds['adapter traced']:.2f}x")
     if not reuses and options.device.type == "cpu":

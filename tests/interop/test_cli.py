@@ -34,7 +34,8 @@ def test_check_needs_no_framework_and_fails_for_a_missing_device():
 import sys
 sys.modules.update(dict.fromkeys({hidden}))
 from interop._cli import main
-print([main(command.split()) for command in ("check --quick", "check --device cuda", "bench")])
+commands = "check --quick", "check --device cuda", "bench fused"
+print([main(command.split()) for command in commands])
 """
     done = run_python("-c", script)
     assert "cuda:0: not checked" in done.stdout and done.stdout.endswith("[0, 1, 1]\n")
@@ -44,7 +45,7 @@ print([main(command.split()) for command in ("check --quick", "check --device cu
 def test_the_suites_run(device, capsys, request):
     """Compiling for them all takes the simulator a minute, so that is left to --full."""
     is_whole = device == "cpu" or request.config.getoption("full")
-    suites = [] if is_whole else ["fused", "decode"]
+    suites = ["all"] if is_whole else ["fused", "decode"]
     assert main(["bench", *suites, "--quick", "--device", device]) == 0
     output = capsys.readouterr().out
     assert all(row in output for row in ("softmax bfloat16", "new shape", "adapter bfloat16"))

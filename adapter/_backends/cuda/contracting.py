@@ -51,7 +51,7 @@ def _own_routes(modes: Modes) -> list[Route]:
 
 
 def lower_pair(work: ContractPair) -> None:
-    library, _, autotune, _ = work.out.program.preferences
+    library, _, autotune, *_ = work.out.program.preferences
     apart = Route("two contractions", "adapter", ContractPair.lower_generically)
     if library == "cutensor":
         route(work, [*pair_routes(work), apart._replace(library=library)])

@@ -35,7 +35,7 @@ def fastest(work: Primitive, routes: Sequence[Route]) -> list[Route]:
     program = work.out.program
     backend = program.backend
     assert isinstance(backend, Backend)
-    library, allow_tf32, _, vendor = program.preferences
+    library, allow_tf32, _, vendor, _ = program.preferences
     problem = f"{_describe(work)} library={library} tf32={allow_tf32} vendor={vendor}"
     with SETUP_LOCK, suspended(), changed(steps=None):
         table = table_for(backend)
