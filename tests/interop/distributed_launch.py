@@ -41,8 +41,8 @@ def a_silent_rank_times_out(world, device):
 def a_rank_dies(world, device):
     x = world.all_gather(ad.empty(3, device=device))
     library.group.WORLD.set_timeout(SHORT_TIMEOUT)
-    if world.rank == world.size - 1:
-        os.kill(os.getpid(), signal.SIGKILL)
+    if world.rank == world.size - 1:  # The ranks have agreed on the call by then.
+        library.all_reduce = lambda *_, **__: os.kill(os.getpid(), signal.SIGKILL)
     with pytest.raises(RuntimeError, match=r"all_reduce: rank \d could not reach the others"):
         world.all_reduce(x)
     with pytest.raises(RuntimeError, match=r"broadcast: .* an earlier all_reduce failed"):
