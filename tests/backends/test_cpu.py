@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import adapter as ad
+from tests.backends.vector_widths import run_at_the_other_width
 from tests.support import assert_close, assert_equal, get, put, randn, run_python
 
 
@@ -138,15 +139,9 @@ def test_the_portable_path(check_command):
     assert " 4 passed" in done.stdout
 
 
-def test_the_tile_shapes_of_avx512(check_command):
-    """LLVM splits the wider vectors, so any processor can run these kernels."""
-    script = f"""
-        from adapter._kernels.cpu import target
-        target.LANES, target.WIDE, target.TILE_ROWS = 16, 32, 12
-        from interop._cli import main
-        main({check_command})
-    """
-    assert run_python("-c", textwrap.dedent(script)).stdout.endswith(" 0 failed\n")
+def test_the_other_vector_width(check_command):
+    done = run_at_the_other_width(f"from interop._cli import main; main({check_command})")
+    assert done.stdout.endswith(" 0 failed\n")
 
 
 def test_the_default_thread_count_follows_the_environment():

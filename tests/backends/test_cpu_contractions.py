@@ -1,7 +1,6 @@
 """Each of the CPU's routes on layouts and sizes that its estimate might never choose it for."""
 
 import math
-import textwrap
 
 import ml_dtypes
 import numpy as np
@@ -286,12 +285,11 @@ def test_no_size_or_layout_compiles_another_tile_kernel():
     assert len(forms) == len({(out.dtype, a.dtype) for out, a, *_ in forms}) > 0
 
 
-def test_the_vectors_of_avx512():
-    from tests.support import run_python  # Here, so that the child does not import PyTorch.
+def test_the_other_vector_width():
+    # Here, so that the child does not import PyTorch.
+    from tests.backends.vector_widths import run_at_the_other_width
 
     script = """
-        from adapter._kernels.cpu import target
-        target.LANES, target.WIDE, target.TILE_ROWS = 16, 32, 12
         from tests.backends.test_cpu_contractions import check, np
         rng, sizes = np.random.default_rng(0), dict(i=107, j=53, k=270, c=19)
         for route, equation in [
@@ -300,4 +298,4 @@ def test_the_vectors_of_avx512():
         ]:
             assert check(rng, route, equation, sizes, np.float32, is_dense=True)
     """
-    run_python("-c", textwrap.dedent(script))
+    run_at_the_other_width(script)

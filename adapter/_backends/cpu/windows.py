@@ -133,6 +133,7 @@ def lower_convolve(work: Convolve) -> None:
     arguments += [weight.broadcast((*shape[:3], depth)), staged]
     arguments += [bias and bias.unsqueeze(-1).broadcast(shape), Constant(epilogue)]
     arguments += [block_columns, block_rows, scratch, [*out.shape[-2:]], distances]
+    arguments.append(Constant(x.dtype))
     kernel = convolution.convolve_by_tiles
     launch(program, kernel, arguments, items=items, work=cost, max_threads=workers)
 

@@ -28,7 +28,7 @@ from .language import (
     stack_bytes,
     when,
 )
-from .target import WIDE
+from .target import HAS_AVX512, WIDE
 
 Index = tuple[Operand, ...]
 
@@ -42,9 +42,12 @@ class Span(NamedTuple):
 
     def or_else(self, values: Reg, filler: Operand) -> Reg:
         """`values`, with `filler` in the lanes that do not exist."""
-        if self.live is None:
-            return values
-        return select(lane_numbers(self.lanes) < self.live.cast("trunc", I32), values, filler)
+        return values if self.live is None else select(self.mask, values, filler)
+
+    @property
+    def mask(self) -> Reg:
+        assert self.live is not None
+        return lane_numbers(self.lanes) < self.live.cast("trunc", I32)
 
 
 def spans(start: Operand, stop: Operand, lanes: int = WIDE) -> Iterator[Span]:
@@ -85,19 +88,25 @@ class Row(NamedTuple):
 
     def load(self, span: Span) -> Reg:
         """Lanes that do not exist are not read, and are zero."""
-        element = memory_type(self.dtype)
         if self.access is Access.BROADCAST:
             return span.or_else(self.get(0).splat(span.lanes), 0)
+        return decode(self.load_raw(span), self.dtype)
+
+    def load_raw(self, span: Span) -> Reg:
+        """As `load`, but the elements as they lie in memory."""
+        element = memory_type(self.dtype)
+        if self.access is Access.BROADCAST:
+            return span.or_else(self._raw(0).splat(span.lanes), 0)
+        if span.live is not None and self._takes_masks:
+            return language.load_where(span.mask, self.address(span.start), element)
         if span.live is not None:
             staged = self._staging(span, constant(0, element, span.lanes))
             for lane in loop(0, span.live):
                 language.store(staged.address(lane), self._raw(span.start + lane))
-            raw = language.load(staged.pointer, element, span.lanes)
-        elif self.access is Access.STRIDED:
-            raw = gather_lanes([self._raw(span.start + lane) for lane in range(span.lanes)])
-        else:
-            raw = language.load(self.address(span.start), element, span.lanes)
-        return decode(raw, self.dtype)
+            return language.load(staged.pointer, element, span.lanes)
+        if self.access is Access.STRIDED:
+            return gather_lanes([self._raw(span.start + lane) for lane in range(span.lanes)])
+        return language.load(self.address(span.start), element, span.lanes)
 
     def load_near(self, span: Span) -> Reg:
         """As `load`, with more code, by which strides of -1 and 2 are read in vectors."""
@@ -128,6 +137,9 @@ class Row(NamedTuple):
             for known in range(span.lanes):
                 language.store(self.address(span.start + known), raw.lane(known))
             return
+        if self._takes_masks:
+            language.store_where(span.mask, self.address(span.start), raw)
+            return
         staged = self._staging(span, raw)
         for lane in loop(0, span.live):
             language.store(self.address(span.start + lane), staged._raw(lane))
@@ -136,6 +148,11 @@ class Row(NamedTuple):
         if span.live is None and self.access is Access.DENSE:
             for line in range(0, span.lanes * self.dtype.itemsize, 64):
                 language.prefetch(self.address(span.start) + (bytes_ahead + line))
+
+    @property
+    def _takes_masks(self) -> bool:
+        is_dense = self.access in (Access.DENSE, Access.ALIGNED)
+        return HAS_AVX512 and is_dense and self.dtype.itemsize <= 8
 
     def _raw(self, index: Operand) -> Reg:
         return language.load(self.address(index), memory_type(self.dtype))

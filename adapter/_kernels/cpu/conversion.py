@@ -6,7 +6,7 @@ from llvmlite import ir
 
 from ..._core import dtype as dtypes
 from ..._core.dtype import DType
-from . import float8, target
+from . import bfloat16, float8, target
 from .language import (
     F32,
     F64,
@@ -14,12 +14,14 @@ from .language import (
     I32,
     Reg,
     Type,
+    Variable,
     call,
     larger,
     select,
     smaller,
     type_suffix,
     vector,
+    when,
 )
 
 _FLOAT_TYPES = {dtypes.float32: F32, dtypes.float64: F64}
@@ -51,7 +53,7 @@ def encode(value: Reg, dtype: DType) -> Reg:
     if dtype is dtypes.bool_:
         return (~value.equals(0)).cast("zext", memory_type(dtype))
     if dtype is dtypes.bfloat16:
-        return (_round_to_bfloat16(convert(value, dtypes.float32)) >> 16).cast("trunc", I16)
+        return _encode_bfloat16(convert(value, dtypes.float32))
     if dtype is dtypes.float16:
         return _encode_float16(convert(value, dtypes.float32))
     if dtype in dtypes.FLOAT8:
@@ -90,6 +92,19 @@ def _saturated(value: Reg, lowest: int, highest: int) -> Reg:
     if highest < 2**24:
         return smaller(floored, highest).cast("fptosi", I32)
     return select(value >= 2**31, highest, floored.cast("fptosi", I32))
+
+
+def _encode_bfloat16(value: Reg) -> Reg:
+    def by_integers() -> Reg:
+        return (_round_to_bfloat16(value) >> 16).cast("trunc", I16)
+
+    if not bfloat16.can_narrow(value):
+        return by_integers()
+    narrowed, is_unusable = bfloat16.narrow(value)
+    result = Variable(narrowed)
+    with when(is_unusable, rarely=True):
+        result.value = by_integers()
+    return result.value
 
 
 def _round_to_bfloat16(value: Reg) -> Reg:

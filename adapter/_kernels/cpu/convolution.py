@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from ..._core.dtype import DType
 from ..._core.formula import Formula
 from .arrays import Array, Row, Span, Task, spans
 from .language import (
@@ -27,6 +28,7 @@ from .language import (
 from .maths import evaluate
 from .matmul import count_blocks, matmul_blocked
 from .target import WIDE
+from .tile import panel_rows
 from .windows import ROWS, block
 
 
@@ -92,11 +94,14 @@ def convolve_by_tiles(
     scratch: Array,
     places: list[Reg],
     distances: Array,
+    x_dtype: DType,
 ) -> None:
     """The blocked product, whose panels are unfolded as they are packed."""
     height, width = places
 
-    def pack(panel: Array, source: Array, first: Reg, columns: Reg, start: Reg, depth: Reg) -> None:
+    def pack(
+        panel: Array, source: Array, first: Reg, columns: Reg, start: Reg, depth: Reg, paired: bool
+    ) -> None:
         done, lanes = Variable(0), lane_numbers(WIDE)
         live = smaller(columns - first, WIDE)
         with while_(lambda: done.value < live):  # Once for each row of places in the panel.
@@ -105,15 +110,17 @@ def convolve_by_tiles(
             done.value = smaller(lane + width - x, live)
             run = source.row(row // height, row % height).skip(x - lane)
             chosen = (lanes >= lane.cast("trunc", I32)) & (lanes < done.value.cast("trunc", I32))
-            listed = Array(distances.first.skip(start), [])
+
+            def term(k: Reg, run: Row = run) -> Reg:
+                source = run.moved(distances.first.get(start + k))
+                source.prefetch(Span(0), 2 * WIDE * source.dtype.itemsize)
+                return source.load(Span(0))
+
             for is_first in either(lane.equals(0)):
-                for k, values in terms(run, Span(0), listed, depth):
+                for k, values in panel_rows(term, depth, paired):
                     others = 0.0 if is_first else panel.row(k).load(Span(0))
                     panel.row(k).store(Span(0), select(chosen, values, others))
-        for k in loop(depth, count_blocks(depth, 4) * 4):
-            panel.row(k).store(Span(0), constant(0, F32, WIDE))
 
     blocking = (block_columns, block_rows, scratch)
-    matmul_blocked(
-        task, batch, sizes, out, weight, staged, bias, epilogue, *blocking, True, pack=pack
-    )
+    operands = out, weight, staged, bias, epilogue
+    matmul_blocked(task, batch, sizes, *operands, *blocking, True, pack=pack, b_holds=x_dtype)

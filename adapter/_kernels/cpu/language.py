@@ -285,6 +285,18 @@ def store(pointer: Reg, value: Reg, *, bypass_cache: bool = False) -> None:
     instruction.set_metadata("nontemporal", builder().module.add_metadata([I32(1)]))
 
 
+def load_where(mask: Reg, pointer: Reg, element: Type) -> Reg:
+    """The other lanes are not read, and are zero."""
+    zeros = constant(0, element, mask.lanes)
+    name = f"llvm.masked.load.{type_suffix(zeros.ir.type)}.p0"
+    return call(name, zeros.ir.type, pointer, constant(1, I32), mask, zeros)
+
+
+def store_where(mask: Reg, pointer: Reg, value: Reg) -> None:
+    name = f"llvm.masked.store.{type_suffix(value.ir.type)}.p0"
+    call(name, VOID, value, pointer, constant(1, I32), mask)
+
+
 def prefetch(pointer: Reg) -> None:
     call("llvm.prefetch.p0", VOID, pointer, *(constant(flag, I32) for flag in (0, 3, 1)))
 
@@ -369,9 +381,11 @@ def leave(result: Operand) -> None:
 
 
 @contextlib.contextmanager
-def when(condition: Reg) -> Iterator[None]:
+def when(condition: Reg, *, rarely: bool = False) -> Iterator[None]:
     body, after = builder().append_basic_block(), builder().append_basic_block()
-    builder().cbranch(condition.ir, body, after)
+    branch = builder().cbranch(condition.ir, body, after)
+    if rarely:
+        branch.set_weights([1, 2000])
     builder().position_at_end(body)
     yield
     builder().branch(after)
@@ -417,7 +431,7 @@ def any_lane(condition: Reg) -> Reg:
 def select_rarely(condition: Reg, if_true: Callable[[], Reg], if_false: Reg) -> Reg:
     """As `select`, but `if_true` runs only when some lane needs it."""
     result = Variable(if_false)
-    with when(any_lane(condition)):
+    with when(any_lane(condition), rarely=True):
         result.value = select(condition, if_true(), if_false)
     return result.value
 

@@ -8,12 +8,26 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from ..._core import dtype as dtypes
 from ..._core.formula import Formula
+from . import bfloat16
 from .arrays import Array, Span, Task, float_matrix, spans, stack_matrix
-from .language import F32, Operand, Reg, Variable, constant, fma, loop, select, smaller
+from .language import (
+    F32,
+    Operand,
+    Reg,
+    Variable,
+    constant,
+    fma,
+    loop,
+    select,
+    smaller,
+    when,
+    while_,
+)
 from .maths import evaluate, lane_sum
-from .target import LANES, TILE_ROWS, WIDE
-from .tile import multiply_tile, pack_transposed, widen_rows
+from .target import LANES, MULTIPLIES_PAIRS, TILE_ROWS, WIDE
+from .tile import ROWS_AHEAD, copy_rows, has_tiny, multiply_tile, pack_rows, pack_transposed
 
 FEW_ROWS = 12
 MAX_COLUMNS = 512
@@ -21,6 +35,9 @@ DEPTH_BLOCK = 256
 # One cache line more, so that the rows of a tile fall into different cache sets.
 LEFT_STRIDE = DEPTH_BLOCK + 16
 _STREAMS = 4
+_UNROLL = 4
+# The last rows go in lower tiles, where such still have enough sums to hide their latency.
+_LOW_TILE_ROWS = 4 if TILE_ROWS == 12 else TILE_ROWS
 _PREFETCH_BYTES = 512
 
 Up = list[Array | None] | None
@@ -136,37 +153,42 @@ def matmul_blocked(
     b_is_transposed: bool,
     residual: Array | None = None,
     up: Up = None,
-    pack: Callable[..., None] = pack_transposed,
+    pack: Callable[..., None] | None = None,
+    b_holds: dtypes.DType | None = None,
 ) -> None:
     """Many rows. An item is a block of the result, whose sums and rows of `a` stay in the L2 cache
-    while one panel of `b` at a time sits in L1. A row of sums has `block_columns` for each half."""
+    while one panel of `b` at a time sits in L1. A row of sums has `block_columns` for each half.
+
+    Where `pack` makes the panels, `b_holds` is a dtype in which their values are exact.
+    """
     rows, columns, depth = sizes
+    pack = pack or (pack_transposed if b_is_transposed else pack_rows)
     left = float_matrix(scratch.row(task.worker).pointer, LEFT_STRIDE)
     all_sums, stride = left.row(block_rows), block_columns * (2 if up else 1) + 16
     halves = _halves(
         [b, bias, residual], up, lambda n: float_matrix(all_sums.address(block_columns * n), stride)
     )
+    held = {a.dtype, *(b_holds or half.matrix.dtype for half in halves)}
+    paired = MULTIPLIES_PAIRS and held == {dtypes.bfloat16}
     panel = stack_matrix(DEPTH_BLOCK, WIDE)
     block_counts = count_blocks(columns, block_columns), count_blocks(rows, block_rows)
     for *index, column_block, row_block in task.indices(*batch, *block_counts):
         top, first = row_block * block_rows, column_block * block_columns
         height, count = smaller(block_rows, rows - top), smaller(block_columns, columns - first)
         _clear_rows(left, height, count_blocks(height, TILE_ROWS) * TILE_ROWS, DEPTH_BLOCK)
-        for start in loop(0, depth, DEPTH_BLOCK):
-            deep = smaller(DEPTH_BLOCK, depth - start)
-            padded = count_blocks(deep, 4) * 4
-            widen_rows(left, a.at(*index), top, height, start, deep)
+        for start in loop(0, depth, DEPTH_BLOCK << paired):
+            deep = smaller(DEPTH_BLOCK << paired, depth - start)
+            filled = count_blocks(deep, 1 + paired)
+            padded = count_blocks(filled, _UNROLL) * _UNROLL
+            copy_rows(left, a.at(*index), top, height, start, deep, paired)
+            left_is_tiny = has_tiny(left, height, filled) if paired else None
             for matrix, _, sums in halves:
                 right = matrix.at(*index)
                 for column in loop(0, count, WIDE):
-                    if b_is_transposed:
-                        pack(panel, right, first + column, columns, start, deep)
-                    else:
-                        width = smaller(WIDE, count - column)
-                        widen_rows(panel, right, start, deep, first + column, width)
-                        _clear_rows(panel, deep, padded, WIDE)
-                    for row in loop(0, height, TILE_ROWS):
-                        _add_tile(sums, left, panel, row, column, padded, is_first=start.equals(0))
+                    pack(panel, right, first + column, columns, start, deep, paired)
+                    _clear_rows(panel, filled, padded, WIDE)
+                    part = Array(sums.first.skip(column), sums.strides)
+                    _add_tiles(part, left, panel, height, padded, start.equals(0), left_is_tiny)
         finish_block(halves, out, index, epilogue, top, height, first, count)
 
 
@@ -179,14 +201,36 @@ def _few_sums(_: int) -> Array:
     return stack_matrix(FEW_ROWS, MAX_COLUMNS)
 
 
-def _add_tile(
-    sums: Array, left: Array, panel: Array, row: Reg, column: Reg, depth: Reg, is_first: Reg
+def _add_tiles(
+    sums: Array,
+    left: Array,
+    panel: Array,
+    height: Reg,
+    depth: Reg,
+    is_first: Reg,
+    left_is_tiny: Reg | None,
 ) -> None:
-    zeros = [constant(0, F32, WIDE)] * TILE_ROWS
-    tile = multiply_tile(zeros, lambda i, k: left.row(row + i).get(k), panel, depth, unroll=4)
-    for i, partial in enumerate(tile):
-        target = sums.row(row + i)
-        target.store(Span(column), select(is_first, partial, target.load(Span(column)) + partial))
+    """sums += left @ panel. They are paired if `left_is_tiny` is given."""
+
+    def add_tile(top: Reg, rows: int, unroll: int, add: Callable[[Reg, Reg, Reg], Reg]) -> None:
+        zeros, lefts = [constant(0, F32, WIDE)] * rows, [left.row(top + i) for i in range(rows)]
+        tile = multiply_tile(zeros, lambda i, k: lefts[i].get(k), panel, depth, unroll, add)
+        for i, partial in enumerate(tile):
+            row = sums.row(top + i)
+            row.store(Span(0), select(is_first, partial, row.load(Span(0)) + partial))
+
+    done, add = Variable(0), fma if left_is_tiny is None else bfloat16.add_products
+    if left_is_tiny is not None:
+        with when(left_is_tiny | has_tiny(panel, depth, WIDE), rarely=True):
+            for top in loop(0, height, _LOW_TILE_ROWS):
+                add_tile(top, _LOW_TILE_ROWS, 1, bfloat16.add_products_exactly)
+            done.value = height
+    with while_(lambda: done.value + (TILE_ROWS - _LOW_TILE_ROWS) < height):
+        add_tile(done.value, TILE_ROWS, _UNROLL, add)
+        done.value += TILE_ROWS
+    if _LOW_TILE_ROWS < TILE_ROWS:
+        for top in loop(done.value, height, _LOW_TILE_ROWS):
+            add_tile(top, _LOW_TILE_ROWS, 1, add)
 
 
 def finish_block(
@@ -202,6 +246,7 @@ def finish_block(
     for row in loop(0, height):
         target = out.row(*index, top + row).skip(first)
         for span in spans(0, count):
+            out.row(*index, top + row + ROWS_AHEAD).skip(first).prefetch(span, 0)
             operands = []
             for half in halves:
                 values = span.or_else(half.sums.row(row).load(Span(span.start)), 0.0)

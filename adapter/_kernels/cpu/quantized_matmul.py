@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from ..._core.dtype import float32
 from ..._core.formula import Formula
 from .arrays import Array, Row, Task, float_matrix, stack_matrix
 from .encodings import STEP, WORDS
@@ -146,11 +147,19 @@ def quantized_tiles(
         item = column_block * row_blocks + row_block
         own = Task(item, item + 1, task.worker)
         operands = out, x, weight, bias, epilogue, count, height, scratch
-        matmul_blocked(own, [], extents, *operands, True, up=up, pack=_decode_panel)
+        matmul_blocked(
+            own, [], extents, *operands, True, up=up, pack=_decode_panel, b_holds=float32
+        )
 
 
 def _decode_panel(
-    panel: Array, weight: QuantizedArray, first_row: Reg, row_count: Reg, start: Reg, depth: Reg
+    panel: Array,
+    weight: QuantizedArray,
+    first_row: Reg,
+    row_count: Reg,
+    start: Reg,
+    depth: Reg,
+    _: bool,
 ) -> None:
     """As `pack_transposed`."""
     decoded, count = stack_matrix(WIDE, LEFT_STRIDE), smaller(WIDE, row_count - first_row)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 
 from llvmlite import binding
 
@@ -10,8 +11,8 @@ TRIPLE: str = binding.get_process_triple()
 IS_X86 = TRIPLE.startswith("x86_64")
 
 _choice = os.environ.get("ADAPTER_CPU", "native")
-if _choice not in ("native", "portable"):
-    raise ValueError(f"ADAPTER_CPU must be 'native' or 'portable'; got {_choice!r}")
+if _choice not in ("native", "avx2", "portable"):
+    raise ValueError(f"ADAPTER_CPU must be 'native', 'avx2' or 'portable'; got {_choice!r}")
 
 
 def _host_features() -> str:
@@ -21,7 +22,9 @@ def _host_features() -> str:
         return ""
 
 
-FEATURES = _host_features() if _choice == "native" else ""
+FEATURES = _host_features() if _choice != "portable" else ""
+if _choice == "avx2":
+    FEATURES = re.sub(r"\+(?=avx[^2,]|amx)", "-", FEATURES)
 CPU_NAME: str = binding.get_host_cpu_name() if FEATURES else "generic"
 _has = FEATURES.split(",").__contains__
 
@@ -33,3 +36,7 @@ WIDE = 2 * LANES
 # A matrix product keeps TILE_ROWS x WIDE sums in registers: 12 of 16, or 24 of 32.
 TILE_ROWS = 6 if IS_X86 and LANES < 16 else 12
 HAS_AVX2 = _has("+avx2")
+HAS_AVX512 = all(_has(f"+avx512{part}") for part in ("f", "bw", "dq", "vl"))
+HAS_BFLOAT16 = HAS_AVX512 and _has("+avx512bf16")
+# Zen multiplies a pair of bfloat16 in the time of one float32. Others have not been measured.
+MULTIPLIES_PAIRS = HAS_BFLOAT16 and CPU_NAME.startswith("znver")

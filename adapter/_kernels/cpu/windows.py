@@ -29,7 +29,7 @@ from .language import (
 )
 from .maths import evaluate
 from .matmul import count_blocks
-from .target import LANES
+from .target import HAS_AVX512, LANES
 
 # An item of work is this many rows, and in a fold or a sampling this many columns.
 ROWS, COLUMNS = 16, 256
@@ -239,6 +239,10 @@ def _add_run(sums: Row, source: Row, factor: Reg | None, count: Reg) -> None:
     def added(total: Reg, term: Reg) -> Reg:
         return total + term if factor is None else fma(factor, term, total)
 
+    if HAS_AVX512 and source.access is Access.DENSE:
+        for span in spans(0, count, LANES):
+            sums.store(span, added(sums.load(span), source.load(span)))
+        return
     whole = count - count % LANES
     for start in loop(0, whole, LANES):
         span = Span(start, LANES)
