@@ -14,6 +14,6 @@ __all__ = ["ops", "to_cupy", "to_jax", "to_numpy", "to_torch"]
 
 
 def __getattr__(name: str) -> object:
-    if name != "transformers":
+    if name not in ("bench", "transformers"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return importlib.import_module(f".{name}", __name__)

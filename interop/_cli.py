@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import io
 import sys
 from collections.abc import Sequence
 
@@ -16,6 +17,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     if words[:2] in (["bench", "compare"], ["bench", "report"]):
         words[:2] = [" ".join(words[:2])]
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A user's label may not fit the locale.
+        sys.stdout.reconfigure(errors="backslashreplace")
     arguments = _parser().parse_args(words)
     try:
         if arguments.command == "info":

@@ -10,7 +10,7 @@ from typing import Any
 import adapter as ad
 from adapter._core.errors import named_errors
 
-from ._bench.cases.case import blaming, choice, expand
+from ._bench.cases.case import CaseError, blaming, choice, expand
 from ._bench.cases.checking import require_memory
 from ._bench.cases.peers import SHARERS
 from ._bench.cases.running import Functions
@@ -53,12 +53,15 @@ def run(
             raise TypeError(f"functions must map names to functions; got {functions!r:.80}")
         if rounds is not None and (type(rounds) is not int or rounds < 3):
             raise ValueError(f"rounds must be an int, at least 3; got {rounds!r:.80}")
-        with blaming("tensors"):
-            own = Functions(functions, choice(tensors, SHARERS, "library"))
-        with blaming("cache"):
-            cache = choice(cache, ("warm", "cold"), "state")
+        try:
+            with blaming("tensors"):
+                own = Functions(functions, choice(tensors, SHARERS, "library"))
+            with blaming("cache"):
+                cache = choice(cache, ("warm", "cold"), "state")
+            cases = expand({"op": op, **case})
+        except CaseError as error:
+            raise ValueError(str(error)) from None
         place = best_device() if device is None else ad.Device(device)
-        cases = expand({"op": op, **case})
         require_memory(cases, place)
         paths = [output] if isinstance(output, str | os.PathLike) else output
         session = Session(place, [Path(path) for path in paths])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import collections
 import contextlib
 import dataclasses
 import math
@@ -18,7 +19,7 @@ from adapter._core.disk_cache import cache_root
 
 from .._info import best_device
 from . import DEFAULT_MODEL, SUITES, BenchError, Options, load_suites, machine
-from .cases.case import GROUPS, KEYS, Case, CaseError, expand
+from .cases.case import GROUPS, KEYS, Case, CaseError, check_overrides, expand
 from .cases.catalog import CATALOG
 from .cases.checking import require_memory
 from .cases.operands import LAYOUTS
@@ -142,8 +143,7 @@ def _bench(arguments: argparse.Namespace) -> bool:
     overrides = _given(arguments, _FOR_ALL_CASES)
     batches = _batches(arguments, [name for name in targets if _is_file(name)], overrides)
     if "tour" in targets:
-        with _naming_flags():
-            batches["tour"] = tour(device, arguments.quick, overrides)
+        batches["tour"] = tour(device, arguments.quick, overrides)
     named = [name for name in targets if name != "tour" and not _is_file(name)]
     suites = load_suites(named)
     if not batches and (idle := _given(arguments, (*_FOR_ALL_CASES, "cache", "rounds"))):
@@ -161,13 +161,13 @@ def _bench(arguments: argparse.Namespace) -> bool:
 
 def _tune(arguments: argparse.Namespace) -> bool:
     device = _set_up(arguments)
-    batches = _batches(arguments, arguments.targets, {"only": ["adapter", "autotuned"], "skip": []})
+    batches = _batches(arguments, arguments.targets, {"only": ["adapter", "autotuned"]})
     if not batches:
         raise BenchError("name a file of cases, or give one with --op")
     require_memory([case for cases in batches.values() for case in cases], device)
     with Session(device, []) as session:
         for suite, cases in batches.items():
-            session.run_cases(suite, cases, rounds=5)
+            session.run_cases(suite, cases, rounds=5, needs_limits=False)
     table = table_for(backend_for(device)).path
     choices = f"the choices are in {table}" if table.exists() else "no case has a choice of routes"
     print(f"The kernels are in {cache_root()}, and {choices}")
@@ -221,6 +221,7 @@ def _batches(
     """The cases of the files and of the flags, under the name of their suite."""
     entry = _given(arguments, [key for key in KEYS if key not in _FOR_ALL_CASES])
     with _naming_flags():
+        check_overrides(overrides)
         if entry and "op" not in entry:
             raise CaseError(
                 next(iter(entry)), "it describes the case that --op names, but none does"
@@ -229,9 +230,9 @@ def _batches(
             entry[key] = _settings(key, entry[key])
         cases = [case for path in paths for case in read_cases(Path(path), overrides)]
         cases += expand(entry | overrides) if entry else []
-    labels = [case.label for case in cases]
-    for label in (label for label in labels if labels.count(label) > 1):
-        raise BenchError(f"two cases are called {label!r}; give one of them a name")
+    for label, count in collections.Counter(case.label for case in cases).items():
+        if count > 1:
+            raise BenchError(f"two cases are called {label!r}; give one of them a name")
     return {"cases": cases} if cases else {}
 
 

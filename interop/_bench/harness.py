@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 __all__ = ["BenchError", "Options", "Table", "duration", "keep_freed_memory", "race"]
 SETTLE_SECONDS = 0.15
 _PEERS = {"eager": "PyTorch", "compiled": "torch.compile"}
-# The suite that is running and its session, if its rows are to be stored.
+# The suite that is running and its session. There is none when a test calls a suite itself.
 _storing: list[tuple[str, Session]] = []
 
 
@@ -47,7 +47,7 @@ def race(
 
 @contextlib.contextmanager
 def storing(suite: str, session: Session) -> Iterator[None]:
-    _storing.extend([(suite, session)] if session.outputs else [])
+    _storing.append((suite, session))
     try:
         yield
     finally:
@@ -87,7 +87,8 @@ class Table:
         """
         for suite, session in _storing:
             work = {"dtype": str(dtype).removeprefix("torch."), "bytes": nbytes, "flops": flops}
-            session.add([_row(suite, case, name, seconds[name], work) for name in seconds])
+            rows = [_row(suite, case, name, seconds[name], work) for name in seconds]
+            session.add(rows, needs_limits=bool(session.outputs))
 
     def _print(self, first: str, *cells: str) -> None:
         padded = (cell.rjust(width) for cell, width in zip(cells, self._widths[1:], strict=True))
@@ -95,13 +96,16 @@ class Table:
 
 
 def _row(suite: str, case: str, name: str, seconds: float, work: Mapping[str, Any]) -> Row:
-    name, timing = _PEERS.get(name, name), seconds if isinstance(seconds, Timing) else None
-    is_ours = name.startswith("adapter")
+    name, timing = (
+        _PEERS.get(name, name),
+        seconds if isinstance(seconds, Timing) else Timing([seconds]),
+    )
     return Row(
         *(suite, case, name),
         library=name.split()[0].rstrip(":"),
-        role="adapter" if is_ours else "peer",
-        host_seconds=timing.host if timing else None,
-        samples=timing.samples if timing else [seconds],
+        role="adapter" if name.startswith("adapter") else "peer",
+        host_seconds=timing.host,
+        waiting=timing.waiting,
+        samples=timing.samples,
         **work,
     )

@@ -44,5 +44,10 @@ def product_rate(device: ad.Device, precision: str, quick: bool) -> float:
 def _best_seconds(entrants: Mapping[str, Entrant], device: ad.Device, quick: bool) -> float:
     """A limit is what the machine can do, so the best turn counts."""
     rounds, calls = (1, 1) if quick else (None, None)
-    timings = measure(entrants, timer_for(device, quick=quick), rounds, calls)
+
+    def pass_over(name: str, error: Exception) -> None:
+        if name == "adapter":
+            raise error
+
+    timings = measure(entrants, timer_for(device, quick=quick), rounds, calls, pass_over)
     return max(min(min(timing.samples) for timing in timings.values()), 1e-9)

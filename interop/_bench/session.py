@@ -48,16 +48,16 @@ class Session:
         if found := text.limits_of(results):
             print("limits:", ", ".join(map(" ".join, found)))
         print("versions:", ", ".join(map(" ".join, results.libraries.items())))
-        if self._is_token:
-            print(CAVEATS[results.kind])
+        if results.caveat:
+            print(results.caveat)
         # The data goes first, since a plot may turn out to have nothing to show.
         for path in sorted(self.outputs, key=lambda path: path.suffix.lower() == ".svg"):
             files.save(results, path)
             print(f"saved {path}" + ("" if results.complete else ", with the finished rows"))
 
-    def add(self, rows: Sequence[Row]) -> None:
+    def add(self, rows: Sequence[Row], needs_limits: bool = True) -> None:
         for row in rows:
-            if row.is_timed:
+            if row.is_timed and needs_limits:
                 row.limit_seconds = self._limit_seconds(row)
         self.results.rows += rows
         self.results.libraries = machine.versions()
@@ -72,6 +72,7 @@ class Session:
         functions: Functions | None = None,
         cache: str = "warm",
         rounds: int | None = None,
+        needs_limits: bool = True,
     ) -> None:
         if self.device.type == "cpu" and not machine.keep_freed_memory():
             print("The peers' times include page faults: the C library's allocator is not glibc's")
@@ -85,7 +86,7 @@ class Session:
                 try:
                     rows = run_case(suite, case, functions or Functions(), method, show)
                     show("limits", 1.0)
-                    self.add(rows)
+                    self.add(rows, needs_limits)
                 finally:
                     progress.clear()
                 progress.done += 1

@@ -7,47 +7,42 @@ import contextlib
 import gc
 import math
 import statistics
-import threading
-import time
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from pathlib import Path
 from time import perf_counter
 from typing import Any, NamedTuple
 
 import adapter as ad
 
-from . import machine
+from . import machine, threads
 
 ROUNDS = 11
-# A slow contender leaves the race when it has had both.
-_ENOUGH_ROUNDS, _ENOUGH_SECONDS = 5, 1.0
+# A slow contender leaves the race when it has had so many rounds and so many seconds.
+_ENOUGH = ((5, 1.0), (3, 5.0))
 # A call this long warms the caches and wakes its threads in no time to speak of.
 _LONG_CALL = 0.1
 # The resolution of a GPU's events.
 _TICK = 5e-7
 _USUAL_HOST = 5e-5
 
-_TASKS = Path("/proc/self/task")
-_LONGEST_SPIN, _USUAL_SPIN = 2.0, 0.15
-_never_resting: set[str] = set()
-
 Scope = Callable[[], contextlib.AbstractContextManager[Any]]
 
 
 class Timing(float):
-    """The median of its samples. `host` is None unless they are a GPU's time alone."""
+    """The median of its samples. `host` and `waiting` are as in a Turn."""
 
     samples: list[float]
     host: float | None
+    waiting: float | None
 
-    def __new__(cls, samples: Sequence[float], host: float | None = None) -> Timing:
+    def __new__(
+        cls, samples: Sequence[float], host: float | None = None, waiting: float | None = None
+    ) -> Timing:
         timing = super().__new__(cls, statistics.median(samples))
-        timing.samples, timing.host = list(samples), host
+        timing.samples, timing.host, timing.waiting = list(samples), host, waiting
         return timing
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Timing, (self.samples, self.host)
+        return Timing, (self.samples, self.host, self.waiting)
 
 
 class Entrant(NamedTuple):
@@ -58,10 +53,11 @@ class Entrant(NamedTuple):
 
 
 class Turn(NamedTuple):
-    """In seconds a call."""
-
     seconds: float
+    # What a call costs the host, if `seconds` are a GPU's alone.
     host: float | None = None
+    # The share of their time for which the threads lacked a core.
+    waiting: float | None = None
 
 
 class Timer(abc.ABC):
@@ -96,7 +92,8 @@ class HostTimer(Timer):
         if self._evict:
             self._evict()
         if self._rests:
-            let_threads_rest()
+            threads.let_rest()
+        waiting = threads.watch_waiting()
         with entrant.scope():
             if not self._evict and (last is None or last.seconds < _LONG_CALL):
                 call()
@@ -105,7 +102,8 @@ class HostTimer(Timer):
             for _ in range(calls):
                 call()
             self._wait()
-            return Turn((perf_counter() - start) / calls)
+            seconds = perf_counter() - start
+        return Turn(seconds / calls, waiting=waiting())
 
 
 class GpuTimer(Timer):
@@ -126,7 +124,8 @@ class GpuTimer(Timer):
 
     def turn(self, entrant: Entrant, calls: int, last: Turn | None) -> Turn:
         batches = [1] * calls if self._is_cold else [calls]
-        seconds, host = zip(*[self._batch(entrant, size, last) for size in batches], strict=True)
+        parts = [self._batch(entrant, size, last) for size in batches]
+        seconds, host, _ = zip(*parts, strict=True)
         return Turn(statistics.fmean(seconds), statistics.fmean(host))
 
     def _batch(self, entrant: Entrant, calls: int, last: Turn | None) -> Turn:
@@ -191,8 +190,8 @@ def measure(
             turns[name].append(last[name])
 
     def has_had_enough(name: str) -> bool:
-        spent = counts[name] * sum(turn.seconds for turn in turns[name])
-        return rounds is None and len(turns[name]) >= _ENOUGH_ROUNDS and spent > _ENOUGH_SECONDS
+        taken, spent = len(turns[name]), counts[name] * sum(turn.seconds for turn in turns[name])
+        return rounds is None and any(taken >= a and spent > b for a, b in _ENOUGH)
 
     with _no_collections():
         for name in entrants if calls is None else ():
@@ -207,8 +206,12 @@ def measure(
 
 
 def _timing_of(turns: Sequence[Turn]) -> Timing:
-    hosts = [turn.host for turn in turns if turn.host is not None]
-    return Timing([turn.seconds for turn in turns], statistics.median(hosts) if hosts else None)
+    def median(values: Sequence[float | None]) -> float | None:
+        known = [value for value in values if value is not None]
+        return statistics.median(known) if known else None
+
+    seconds, host, waiting = zip(*turns, strict=True)
+    return Timing(seconds, median(host), median(waiting))
 
 
 @contextlib.contextmanager
@@ -221,35 +224,6 @@ def _no_collections() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
-
-
-def let_threads_rest() -> None:
-    """Wait until no other thread runs. A pool spins for up to 0.1 s after its last task."""
-    if not _TASKS.is_dir():
-        time.sleep(_USUAL_SPIN)
-        return
-    deadline = time.monotonic() + _LONGEST_SPIN
-    while True:
-        _never_resting.intersection_update(running := _running_threads())
-        if running <= _never_resting:
-            return
-        if time.monotonic() > deadline:
-            _never_resting.update(running)
-            message = f"{len(running)} threads of this process never rest, and disturb the timings"
-            warnings.warn(f"{message}; is OMP_WAIT_POLICY active?", RuntimeWarning, stacklevel=1)
-        time.sleep(0.002)
-
-
-def _running_threads() -> set[str]:
-    others = {task.name for task in _TASKS.iterdir()} - {str(threading.get_native_id())}
-    return set(filter(_is_running, others))
-
-
-def _is_running(thread: str) -> bool:
-    try:
-        return (_TASKS / thread / "stat").read_bytes().rpartition(b")")[2].split()[:1] == [b"R"]
-    except OSError:  # It has ended.
-        return False
 
 
 def stopwatch(call: Callable[[], Any], wait: Callable[[], object]) -> tuple[Any, float]:

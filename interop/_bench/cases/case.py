@@ -117,7 +117,7 @@ def expand(entry: Mapping[str, Any]) -> list[Case]:
             )
             for (template, own), layout in zip(templates, itertools.cycle(layouts), strict=False)
         ]
-        with blaming("shapes" if "shapes" in entry else "op"):
+        with blaming("shapes" if "shapes" in entry else "op", options):
             operation = build([operand.shape for operand in operands], **options)
             results = _results(operation, operands)
         shown = {names: value for names, value in chosen.items() if names in swept or not name}
@@ -133,12 +133,24 @@ def expand(entry: Mapping[str, Any]) -> list[Case]:
     return cases
 
 
+def overridden(entry: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """An `only` replaces the entry's choice of contenders, and a `skip` narrows it."""
+    kept = [] if "only" in overrides else _listed(entry.get("skip", []))
+    return {**entry, **overrides, "skip": [*kept, *overrides.get("skip", [])]}
+
+
+def check_overrides(overrides: Mapping[str, Any]) -> None:
+    _tolerance(overrides.get("tolerance")), _groups(overrides)
+
+
 @contextlib.contextmanager
-def blaming(key: str) -> Iterator[None]:
+def blaming(key: str, options: Collection[str] = ()) -> Iterator[None]:
+    """An error that speaks of one of the `options` is laid at their door instead."""
     try:
         yield
     except (ValueError, TypeError, IndexError, OverflowError, MemoryError, RuntimeError) as error:
-        raise CaseError(key, str(error)) from None
+        is_option = any(word in options for word in re.findall(r"\w+", str(error)))
+        raise CaseError("options" if is_option else key, str(error)) from None
 
 
 def choice(word: object, choices: Collection[str], kind: str) -> str:
@@ -279,9 +291,10 @@ def _options(value: object, build: catalog.Builder, keeps_case: bool) -> dict[st
 def _tolerance(value: object) -> float | None:
     if value is None:
         return None
-    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < 1:
-        raise CaseError("tolerance", f"expected a number from 0 to below 1; got {value!r:.60}")
-    return value
+    with contextlib.suppress(ValueError):
+        if 0 <= (tolerance := float(str(value))) < 1:
+            return tolerance
+    raise CaseError("tolerance", f"expected a number from 0 to below 1; got {value!r:.60}")
 
 
 def _groups(entry: Mapping[str, Any]) -> list[str]:

@@ -12,6 +12,7 @@ import adapter as ad
 
 from ..._convert import to_numpy, to_torch
 from .. import machine
+from ..results.model import LARGEST
 from .case import Case
 from .operands import stored_count
 
@@ -58,8 +59,9 @@ class Reference:
         allowed = self._case.tolerance
         if allowed is None:
             allowed = max(_TOLERANCES.get(name, 0) for name in precisions)
-        if error > allowed:
-            raise Wrong(f"its error is {error:.1e}, where {allowed:.0e} is allowed", error)
+        if not error <= allowed:
+            reason = f"its error is {error:.1e}, where {allowed:.2g} is allowed"
+            raise Wrong(reason, error if error <= LARGEST else None)
         return error
 
     def _error(self, result: ad.Tensor, expected: Any) -> float:
@@ -101,9 +103,13 @@ def _referee(case: Case, device: ad.Device) -> tuple[Any, ad.Device]:
     return machine.installed("torch"), _CPU
 
 
+def parts_of(result: object) -> Sequence[Any]:
+    return result if isinstance(result, tuple | list) else [result]
+
+
 def as_tensors(result: object) -> list[ad.Tensor]:
-    parts = result if isinstance(result, tuple | list) else [result]
-    arrays = [np.array(x) if isinstance(x, np.generic | float | int) else x for x in parts]
+    numbers = np.generic | float | int | complex
+    arrays = [np.array(x) if isinstance(x, numbers) else x for x in parts_of(result)]
     try:
         return [ad.from_dlpack(x) for x in arrays]
     except TypeError:

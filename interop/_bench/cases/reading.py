@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from .case import KEYS, Case, CaseError, blaming, choice, expand
+from .case import KEYS, Case, CaseError, blaming, choice, expand, overridden
 
 _VERSION = 1
 _HEADER = re.compile(r"""\s*\[\[\s*["']?(\w+)""")
@@ -19,18 +19,16 @@ def read_cases(path: Path, overrides: Mapping[str, Any]) -> list[Case]:
     text = _text_of(path)
     try:
         content = tomllib.loads(text)
-    except tomllib.TOMLDecodeError as error:
+    except (ValueError, RecursionError) as error:
         raise ValueError(f"{path} is not valid TOML: {error}") from None
     lines = text.split("\n")
     cases: dict[str, Case] = {}
     for number, (start, entry) in enumerate(_entries(path, content, lines), 1):
         try:
-            for case in expand({**_with_clean_keys(entry), **overrides}):
+            for case in expand(overridden(_with_clean_keys(entry), overrides)):
                 if cases.setdefault(case.label, case) is not case:
                     raise CaseError("name", f"an earlier case is also called {case.label!r}")
         except CaseError as error:
-            if error.key in overrides:
-                raise
             line = _line_of(error.key, lines, start)
             raise ValueError(f"{path}, line {line}, case {number}: {error}") from None
     if not cases:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
+import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -20,11 +21,13 @@ from ..results.model import Row
 from ..timing import Entrant, Timer, measure, stopwatch
 from . import ours, peers
 from .case import Case
-from .checking import Reference, Wrong, as_tensors
+from .checking import Reference, Wrong, as_tensors, parts_of
 from .contender import Contender, Inapplicable, Unavailable
 from .operands import random_tensor
 
 _LONGEST_NOTE = 160
+# The row names the library, so a refusal need not.
+_PREAMBLE = re.compile(r"^.*cannot run it: |^\[ONNXRuntimeError] : \d+ : \w+ : | with name ''$")
 
 
 class Functions(NamedTuple):
@@ -51,7 +54,10 @@ def run_case(
     try:
         reference = Reference(case, operands)
     except (TypeError, ValueError, RuntimeError, Wrong) as error:
-        raise ValueError(f"{case.label}: the reference fails: {_reason(error)}") from error
+        if case.operation.ours is None:
+            raise ValueError(f"{case.label}: the formula fails: {_reason(error)}") from error
+        note = f"it has no reference: {_reason(error)}"
+        return [Row(suite, case.label, "adapter", "adapter", "adapter", "failed", note)]
     new_row = _row_maker(suite, case, reference.result_count, method.cache)
     rows: dict[str, Row] = {}
     entrants: dict[str, Entrant] = {}
@@ -72,9 +78,7 @@ def run_case(
             except Wrong as wrong:
                 row.status, row.note, row.error = "wrong", str(wrong), wrong.error
             except refusals as refusal:
-                # The row names the library, so our refusal need not.
-                reason = str(refusal).rpartition("cannot run it: ")[2]
-                row.status, row.note = "not run", _first_line(reason)
+                row.status, row.note = "not run", _first_line(_PREAMBLE.sub("", str(refusal)))
             except Exception as error:
                 fail(contender.name, error)
         del reference
@@ -82,7 +86,8 @@ def run_case(
             on_round = functools.partial(show, "timing")
             timings = measure(entrants, method.timer, method.rounds, method.calls, fail, on_round)
     for name, timing in timings.items():
-        rows[name].samples, rows[name].host_seconds = timing.samples, timing.host
+        row = rows[name]
+        row.samples, row.host_seconds, row.waiting = timing.samples, timing.host, timing.waiting
     return list(rows.values())
 
 
@@ -132,10 +137,11 @@ def _qualify(
             warnings.simplefilter("ignore")
         with contender.scope():
             call, preparing = stopwatch(contender.prepare, ad.synchronize)
+        finishing = _Finishing(call)
 
         def checked_call() -> tuple[float, float]:
             with contender.scope():
-                result, seconds = stopwatch(call, ad.synchronize)
+                result, seconds = stopwatch(finishing, ad.synchronize)
             results = as_tensors(result)
             try:
                 return seconds, reference.error_of(results, contender.reduced_precision)
@@ -145,7 +151,23 @@ def _qualify(
         # The repeat calls, which are the ones timed, may take another path than the first.
         (first_call, first_error), (row.warmup_seconds, error) = checked_call(), checked_call()
         row.plan_seconds, row.error = preparing + first_call, max(first_error, error)
-    return Entrant(call, contender.scope)
+    return Entrant(finishing if finishing.is_needed else call, contender.scope)
+
+
+class _Finishing:
+    """JAX's arrays and our traced tensors are returned before their work is done."""
+
+    def __init__(self, call: Callable[[], Any]) -> None:
+        self._call, self.is_needed = call, False
+
+    def __call__(self) -> Any:
+        result = self._call()
+        for part in parts_of(result):
+            is_traced = isinstance(part, ad.Tensor) and part._storage._is_pending
+            if finish := part.schedule if is_traced else getattr(part, "block_until_ready", None):
+                self.is_needed = True
+                finish()
+        return result
 
 
 @contextlib.contextmanager

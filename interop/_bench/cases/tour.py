@@ -6,7 +6,7 @@ from typing import Any
 
 import adapter as ad
 
-from .case import Case, expand
+from .case import Case, expand, overridden
 
 # Compiling takes PyTorch seconds a case, so it enters only where it can fuse.
 _EAGER = {"skip": "compile"}
@@ -51,4 +51,5 @@ _QUICK = [
 def tour(device: ad.Device, quick: bool, overrides: dict[str, Any]) -> list[Case]:
     on_gpu = device.type == "cuda"
     entries = [{**entry, "sizes": gpu if on_gpu else cpu} for entry, cpu, gpu in _STOPS]
-    return [case for entry in (_QUICK if quick else entries) for case in expand(entry | overrides)]
+    entries = _QUICK if quick else entries
+    return [case for entry in entries for case in expand(overridden(entry, overrides))]

@@ -79,4 +79,5 @@ def _change(pairs: list[tuple[Row | None, Row | None]], threshold: float) -> Cha
     allowed = max(noise.between_runs(*[row.samples for pair in timed for row in pair]), threshold)
     verdict = "SLOWER" if ratio > 1 + allowed else "faster" if 1 / ratio > 1 + allowed else "same"
     times = brief(then.seconds), brief(now.seconds)
-    return Change(verdict, (*times, f"{ratio - 1:+.1%}", f"{allowed:.1%}"))
+    doubt = "the machine was busy" * any(row.is_disturbed for pair in timed for row in pair)
+    return Change(verdict, (*times, f"{ratio - 1:+.1%}", f"{allowed:.1%}"), doubt)

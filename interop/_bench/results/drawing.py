@@ -55,7 +55,12 @@ class Figure(NamedTuple):
 
     def svg(self, **attributes: object) -> str:
         box = f"0 0 {self.width:.0f} {self.height:.0f}"
-        style = {"font_family": FONT, "font_size": 12, "fill": INK}
+        style = {
+            "font_family": FONT,
+            "font_size": 12,
+            "fill": INK,
+            "style": "font-variant-ligatures:none",
+        }
         return tag("svg", self.body, viewBox=box, role="img", **style, **attributes)
 
 

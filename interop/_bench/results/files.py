@@ -6,7 +6,6 @@ import csv
 import dataclasses
 import io
 import json
-import math
 import os
 import types
 import typing
@@ -15,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from . import noise, page, plots
-from .model import Results, Row, by_case, standings
+from .model import LARGEST, Results, Row, by_case, standings
 
 _FORMAT, _VERSION = "adapter-bench", 1
 # These can be read back, and are cheap enough to write after every case.
@@ -105,9 +104,13 @@ def load(path: Path) -> Results:
         found = content.get("version")
         raise ValueError(f"{path} has version {found!r}, and this release reads {_VERSION}")
     results: Results = _read(content, Results, f"{path}: results")
+    seen = set()
     for index, row in enumerate(results.rows):
         if not all(row.samples):
             raise ValueError(f"{path}: results.rows[{index}].samples holds a time of 0")
+        if (key := (row.suite, row.case, row.contender)) in seen:
+            raise ValueError(f"{path}: results.rows[{index}] repeats {row.contender!r} in its case")
+        seen.add(key)
     return results
 
 
@@ -128,12 +131,12 @@ def _read(value: Any, wanted: Any, place: str) -> Any:
     if origin is dict and isinstance(value, dict):
         return {key: _read(item, parts[1], f"{place}.{key}") for key, item in value.items()}
     if wanted in (int, float):
-        is_valid = type(value) in (int, wanted) and 0 <= value < math.inf
+        is_valid = type(value) in (int, wanted) and 0 <= value <= LARGEST
     else:
         is_valid = value in parts if origin is typing.Literal else type(value) is wanted
     if not is_valid:
         raise ValueError(f"{place} cannot be {value!r:.60}")
-    return value
+    return 0.0 if wanted is float and value < 1 / LARGEST else value
 
 
 def load_together(paths: Sequence[Path]) -> Results:

@@ -15,6 +15,10 @@ Role = Literal["adapter", "route", "peer", "user"]
 Status = Literal["ok", "wrong", "failed", "not run"]
 Kind = Literal["measured", "quick", "simulated"]
 
+# No stored figure is larger, so that arithmetic on them cannot overflow.
+LARGEST = 1e20
+# On an idle machine, waking threads wait for about a hundredth of a turn.
+_MOST_WAITING = 0.1
 CAVEATS = {
     "quick": "A quick run: it shows that everything runs, and nothing about speed",
     "simulated": "SIMULATED: nothing ran on a GPU, and these times mean nothing",
@@ -45,6 +49,7 @@ class Row:
     warmup_seconds: float | None = None
     host_seconds: float | None = None
     limit_seconds: float | None = None
+    waiting: float | None = None
     samples: list[float] = dataclasses.field(default_factory=list)
 
     @property
@@ -55,6 +60,10 @@ class Row:
     def is_ranked(self) -> bool:
         has_spread = noise.spread(self.samples) is not None
         return self.is_timed and has_spread and not self.reduced_precision
+
+    @property
+    def is_disturbed(self) -> bool:
+        return (self.waiting or 0) > _MOST_WAITING
 
     @property
     def seconds(self) -> float:
@@ -92,9 +101,18 @@ class Results:
     tables: list[PrintedTable] = dataclasses.field(default_factory=list)
 
     @property
+    def caveat(self) -> str | None:
+        """Why its times should not be quoted."""
+        if self.kind in CAVEATS or not (count := sum(row.is_disturbed for row in self.rows)):
+            return CAVEATS.get(self.kind)
+        return (
+            f"A busy machine: in {count} of {len(self.rows)} rows, threads had to wait for a core"
+        )
+
+    @property
     def machine(self) -> str:
-        threads = self.hardware.get("threads")
-        return self.hardware.get("name", self.device) + (f", {threads} threads" if threads else "")
+        name, threads = self.hardware.get("name", self.device), self.hardware.get("threads")
+        return f"{name}, {threads} thread{'s' * (threads != '1')}" if threads else name
 
 
 class Standing(NamedTuple):

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from . import plots, text
 from .drawing import Figure, escaped, tag
-from .model import CAVEATS, PrintedTable, Results, Row, Standing, by_case, standings
+from .model import PrintedTable, Results, Row, Standing, by_case, standings
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 # A longer report starts with its cases folded.
@@ -62,7 +62,10 @@ def _section(title: str, *parts: str, note: str = "") -> str:
 
 
 def _figures(figures: Sequence[Figure]) -> str:
-    drawn = [tag("figure", x.svg(), style=f"flex-basis:{x.width * 0.8:.0f}px") for x in figures]
+    sizes = "flex-basis:{:.0f}px;max-width:{:.0f}px"
+    drawn = [
+        tag("figure", x.svg(), style=sizes.format(0.8 * x.width, 1.11 * x.width)) for x in figures
+    ]
     return tag("div", *drawn, class_="figures") if drawn else ""
 
 
@@ -73,7 +76,7 @@ def _header(results: Results) -> str:
 
     faults = sum(row.status in ("wrong", "failed") for row in results.rows)
     warnings = [
-        CAVEATS.get(results.kind),
+        results.caveat,
         not results.complete and "This run did not finish. These are the rows that did.",
         faults and f"Rows that gave a wrong result or failed, and are not ranked: {faults}",
     ]

@@ -24,7 +24,7 @@ from .drawing import (
     tip,
     width_of,
 )
-from .model import CAVEATS, Results, Row, by_case, speed_ups
+from .model import Results, Row, by_case, speed_ups
 from .text import brief, figure
 
 NAMES = ("speed-up", "roofline", "sweeps")
@@ -198,7 +198,7 @@ def standalone(results: Results, name: str) -> str:
         raise ValueError(f"these results have nothing to show in the plot {name!r}")
     margin, across = 24, 1 if name == "speed-up" else 2
     parts, top = [], float(margin)
-    if caveat := CAVEATS.get(results.kind):
+    if caveat := results.caveat:
         parts.append(label(margin, top + 12, caveat, fill=ALARM, font_size=16, font_weight=700))
         top += 32
     for first in range(0, len(figures), across):

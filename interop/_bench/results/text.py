@@ -61,8 +61,8 @@ def remark(standing: Standing) -> str:
     row = standing.row
     if not row.is_timed:
         return f"{row.status.upper() if row.status == 'wrong' else row.status}: {row.note}"
-    is_host_bound = (row.host_seconds or 0) > row.seconds
-    return standing.verdict + ", host-bound" * is_host_bound
+    is_host_bound = (row.host_seconds or 0) >= row.seconds
+    return standing.verdict + ", host-bound" * is_host_bound + ", busy machine" * row.is_disturbed
 
 
 def case_table(rows: Sequence[Row]) -> str:
