@@ -13,7 +13,7 @@ from typing import NamedTuple
 from .dtype import DType
 from .formula import Formula
 from .primitives import Chain
-from .value import Number, Value
+from .value import Number, Value, Varying
 
 
 class Access(enum.StrEnum):
@@ -60,7 +60,7 @@ Form = ArrayForm | ExtentsForm | GroupForm | Constant | str | None
 
 
 class Packed:
-    """`words` holds a zero at each of `slots`, where a call puts one of `operands`.
+    """A call puts one of `operands` at each of `slots` in `words`.
 
     `codes` has each word's `struct` code. `classify_dense` says how dense rows are accessed.
     """
@@ -108,6 +108,11 @@ class Packed:
         self.codes += code
 
     def _add_integers(self, integers: tuple[int, ...]) -> None:
+        if Varying in map(type, integers):
+            for slot, integer in enumerate(integers, len(self.words)):
+                if isinstance(integer, Varying):
+                    self.slots.append(slot)
+                    self.operands.append(integer.number)
         self.words += integers
         self.codes += "q" * len(integers)
 

@@ -60,6 +60,21 @@ class Number:
         return real, imag
 
 
+class Varying(int):
+    """A size or a stride that each call passes as `number`, so that one plan serves them all.
+
+    Planning sees a typical value. Arithmetic gives a plain int, which is good only for choices
+    that would be right for any value, so few primitives can take one: so far, attention's keys.
+    """
+
+    number: Number
+
+    def __new__(cls, typical: int, number: Number) -> Varying:
+        varying = super().__new__(cls, typical)
+        varying.number = number
+        return varying
+
+
 class Value:
     """A strided view, `offset` bytes into a buffer. Making views of it costs nothing per call.
 

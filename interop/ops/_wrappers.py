@@ -89,20 +89,21 @@ def _shortcut(op: Op) -> str:
     return _SHORTCUT.format(key=", ".join(keys), passed=", ".join(passed), result=result)
 
 
-def plan_only(name: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+def plan_only(name: str) -> Callable[[Callable[..., Any]], Any]:
     """Make a private declaration a function that runs its plan, and otherwise gives None.
 
     So it takes no call that is wrong, traced or in need of a gradient. Under autocast it also takes
-    none if the op `name` would be cast.
+    none if the op `name` would be cast. Its `plans` serve a caller that makes its own keys.
     """
 
-    def define(declaration: Callable[..., Any]) -> Callable[..., Any]:
+    def define(declaration: Callable[..., Any]) -> Any:
         op = Op(name, "")
         op.declaration = Declaration(declaration)
         parameters = ", ".join([parameter.name for parameter in op.parameters])
         source = f"def run({parameters}):{_shortcut(op)}"
         scope: dict[str, Any] = {"describers": DESCRIBERS, "plans": Plans(op)}
         exec(compile(source, f"<{declaration.__qualname__}>", "exec"), scope)
-        return scope["run"]  # type: ignore[no-any-return]
+        scope["run"].plans = scope["plans"]
+        return scope["run"]
 
     return define

@@ -14,6 +14,7 @@ from transformers import AttentionInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
 from . import _fused
+from ._decoding import attend_to_cache
 from ._rebinding import Swaps, named_by, with_swaps
 from ._rotary import RotaryFunction, takes_tables
 
@@ -30,10 +31,11 @@ def _attend(
     **options: Any,
 ) -> tuple[Any, None]:
     if not (dropout or _asks_for_more(options)):
-        causal = bool(getattr(module, "is_causal", True) if is_causal is None else is_causal)
-        if (
-            mixed := _fused.attention(query, key, value, attention_mask, causal, scaling)
-        ) is not None:
+        mixed = attend_to_cache(query, key, value, attention_mask, scaling)
+        if mixed is None:
+            causal = bool(getattr(module, "is_causal", True) if is_causal is None else is_causal)
+            mixed = _fused.attention(query, key, value, attention_mask, causal, scaling)
+        if mixed is not None:
             return mixed, None
     result: tuple[Any, None] = sdpa_attention_forward(
         module, query, key, value, attention_mask, dropout, scaling, is_causal, **options
@@ -50,9 +52,8 @@ _OTHER_OPTIONS = {
 
 
 def _asks_for_more(options: dict[str, Any]) -> bool:
-    given = _OTHER_OPTIONS.intersection(options)
-    return bool(given) and any(
-        options[name] is not None and options[name] is not False for name in given
+    return not _OTHER_OPTIONS.isdisjoint(options) and any(
+        options.get(name) is not None and options[name] is not False for name in _OTHER_OPTIONS
     )
 
 

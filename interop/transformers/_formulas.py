@@ -178,11 +178,9 @@ def mlp_of(term: Any) -> Mlp | None:
 
 
 class Rotary(NamedTuple):
-    mode: str
-    # The part of a table with an entry for each pair: "all", "first half" or "even".
+    is_interleaved: bool
+    # What a table has an entry for: "features", "pairs" or "pairs in the first half".
     entries: str
-    # The part that must equal it, if the formula reads both.
-    repeats: str | None = None
     is_partial: bool = False
     head_axis: int = 1
 
@@ -221,12 +219,12 @@ def _turned(
 
 
 _TURNS: list[tuple[Formula, Formula | None, Rotary]] = [
-    (_by_halves, None, Rotary("neox", "first half", "second half")),
-    (_by_halves, None, Rotary("neox", "first half", "second half", is_partial=True)),
-    (_by_neighbours, None, Rotary("interleaved", "even", "odd")),
-    (_by_neighbours, _doubled, Rotary("interleaved", "first half")),
-    (_by_neighbours, _doubled, Rotary("interleaved", "first half", is_partial=True)),
-    (_by_pairs, None, Rotary("neox", "all")),
+    (_by_halves, None, Rotary(False, "features")),
+    (_by_halves, None, Rotary(False, "features", is_partial=True)),
+    (_by_neighbours, None, Rotary(True, "features")),
+    (_by_neighbours, _doubled, Rotary(True, "pairs in the first half")),
+    (_by_neighbours, _doubled, Rotary(True, "pairs in the first half", is_partial=True)),
+    (_by_pairs, None, Rotary(False, "pairs")),
 ]
 _ROTARIES = {
     variant: functools.partial(_turned, turn, spread, variant)
@@ -240,6 +238,10 @@ def rotary_of(term: Any, x: Term, cos: Term, sin: Term) -> Rotary:
         if match(term, formula, x=x, cos=cos, sin=sin):
             return rotary
     raise Unproven(NO_MATCH)
+
+
+def turned_by(rotary: Rotary, x: Any, cos: Any, sin: Any) -> Any:
+    return _ROTARIES[rotary](x, cos, sin)
 
 
 def input_of(dtype: Any, name: str = "x") -> Any:

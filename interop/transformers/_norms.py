@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from .. import ops
+from . import _fused
 from ._calls import FLOATS, is_autocast, is_eager, is_plain, of_one_tensor, proof_for
 from ._formulas import NO_MATCH, Norm, input_of, norm_of
 from ._swapping import State
@@ -29,16 +30,16 @@ def derive_norm(module: Any, dtype: Any) -> Norm:
 
 
 def _normalize(module: Any, state: State, x: Any) -> Any:
-    if not (is_eager() and is_plain(x)):
-        return None
-    dtype = x.dtype
-    norm = proof_for(module, state, derive_norm, dtype).formula
+    dtype, parameters = x.dtype, module._parameters
+    norm = proof_for(module, state, derive_norm, dtype).formula if dtype in FLOATS else None
     if norm is None or (dtype is not torch.float32 and is_autocast(x)):
         return None
     is_centered, eps, shape, weight, bias, offset = norm
-    if not x.ndim or (shape and x.shape[-len(shape) :] != shape):
+    weight, bias = parameters.get(weight), parameters.get(bias)
+    if (result := _fused.norm(x, weight, bias, norm)) is not None:
+        return result
+    if not (is_eager() and is_plain(x) and x.ndim) or (shape and x.shape[-len(shape) :] != shape):
         return None
-    weight, bias = module._parameters.get(weight), module._parameters.get(bias)
     if offset:
         weight = weight.float() + offset
     return (ops.layer_norm if is_centered else ops.rms_norm)(x, shape or (), weight, bias, eps)

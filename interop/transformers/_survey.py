@@ -79,6 +79,8 @@ class Survey:
 
     def _prove(self, module: Any, state: State, derive: Derive) -> Proof:
         dtype = next(module.parameters()).dtype if _has_parameters(module) else self._dtype
+        if dtype not in FLOATS:
+            raise Unproven(f"it is {dtype}")
         proof = proof_for(module, state, derive, dtype)
         if proof.formula is None:
             raise Unproven(proof.failure)

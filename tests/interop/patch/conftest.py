@@ -3,12 +3,11 @@ import collections
 import pytest
 
 from interop import ops
-from interop.transformers import _fused
+from interop.transformers import _attention, _fused
 
 OPS = {
     **{name: name for name in ("linear", "rms_norm", "layer_norm")},
     **dict.fromkeys(("swiglu", "geglu", "reglu"), "gate"),
-    "rotary_embedding": "rotary",
     "routed_experts": "experts",
     "qlinear_woq": "quantized linear",
     "qmoe_woq": "quantized experts",
@@ -25,7 +24,8 @@ def products(*operands):
 LAYERS = {
     "linear": lambda x, *rest: products(*rest[:3]),
     "mlp": lambda x, *rest: products(*rest[:9]) + ["gate"] * rest[10],
-    "rotary_pair": lambda *_: ["rotary"] * 2,
+    "norm": lambda *given: ["layer_norm" if given[3].is_centered else "rms_norm"],
+    "rotary": lambda q, k, *_: ["rotary"] * (1 if k is None else 2),
     "attention": lambda *_: ["attention"],
 }
 
@@ -49,4 +49,5 @@ def ran(monkeypatch):
         count(ops, name, lambda *_, kind=kind: [kind])
     for name, kinds_of in LAYERS.items():
         count(_fused, name, kinds_of)
+    count(_attention, "attend_to_cache", lambda *_: ["attention"])
     return counts

@@ -101,7 +101,6 @@ CHANGES = {
     "to": lambda model: model.to(torch.bfloat16).to(torch.float32),
     "step through data": step_through_data,
     "fused step": step_after_a_look,
-    "resize": lambda model: model.resize_token_embeddings(128, mean_resizing=False),
 }
 
 
@@ -116,6 +115,16 @@ def test_changed_weights_are_seen(change, quantize):
     assert not torch.equal(after, before)
     patch(model, quantize=quantize)
     assert torch.equal(after, logits(model))
+
+
+def test_the_vocabulary_may_grow_afterwards():
+    models = random_model(), random_model()
+    patch(models[0])
+    logits(models[0])
+    for model in models:
+        torch.manual_seed(1)
+        model.resize_token_embeddings(128, mean_resizing=False)
+    assert_same(*map(logits, models))
 
 
 def test_a_model_made_under_inference_mode_sees_loaded_weights():

@@ -8,6 +8,7 @@ import torch
 import transformers
 
 import adapter as ad
+from adapter._core.program import Program
 from interop.transformers import patch, unpatch
 from tests.interop.patch.models import (
     ARCHITECTURES,
@@ -49,6 +50,32 @@ def test_every_layer_of_a_llama_runs_on_the_adapter(device, ran):
     assert report.replaced["model.layers.1.self_attn"] == "attention, rotary"
     assert list(report.left) == ["model.embed_tokens", "model.rotary_emb"]
     assert "    2 model.layers.*.mlp: mlp\n" in str(report)
+
+
+@on_torch_devices
+@pytest.mark.parametrize(("name", "padding"), [("llama", (0,)), ("mistral", (0, 4))])
+def test_a_longer_cache_makes_no_new_plan(name, padding, device, monkeypatch):
+    model = random_model(name, device, sliding_window=14)
+    expected = generated_logits(model, padding, max_new_tokens=12)
+    patch(model)
+    generated_logits(model, padding, max_new_tokens=5)
+    monkeypatch.delattr(Program, "lower")
+    assert_same(generated_logits(model, padding, max_new_tokens=12), expected)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("quantize", [None, "int8"])
+def test_a_layer_never_waits_for_the_gpu(quantize):
+    model = random_model(device="cuda").bfloat16().model
+    patch(model, quantize=quantize)
+    x = model.embed_tokens.weight[None, :1].detach()
+    with torch.no_grad():
+        tables = [model.rotary_emb(x, torch.tensor([[i]], device="cuda")) for i in range(2)]
+        model.layers[0](x, position_embeddings=tables[0])
+        torch.cuda.synchronize()
+        torch.cuda._sleep(500_000_000)
+        model.layers[0](x, position_embeddings=tables[1])
+    assert not torch.cuda.current_stream().query()
 
 
 @on_torch_devices
@@ -196,11 +223,13 @@ def test_a_quantized_model_computes_with_the_rounded_weights(name, scheme, devic
 
 
 def test_routers_and_widths_that_do_not_fit_are_not_quantized():
-    report = patch(random_model("jamba", num_experts=4, mamba_dt_rank=64), quantize="int4_g64")
-    assert report.replaced["model.layers.0.feed_forward.up_proj"] == "linear in int4_g64"
-    for name, reason in [("0.feed_forward.down_proj", "96"), ("1.feed_forward.router", "router")]:
-        assert report.replaced[f"model.layers.{name}"] == "linear"
-        assert reason in report.left[f"model.layers.{name}"]
+    model = random_model("qwen2_moe")
+    model.model.layers[0].mlp.gate = torch.nn.Linear(64, 4)  # As in some other architectures.
+    report, block = patch(model, quantize="int4_g64"), "model.layers.0.mlp"
+    assert report.replaced[f"{block}.shared_expert.up_proj"] == "linear in int4_g64"
+    for name, reason in [("shared_expert.down_proj", "96"), ("gate", "router")]:
+        assert report.replaced[f"{block}.{name}"] == "linear"
+        assert reason in report.left[f"{block}.{name}"]
 
 
 @pytest.mark.cuda
@@ -218,7 +247,7 @@ def test_a_patched_model_runs_on_a_side_stream_and_in_a_cuda_graph(ran):
         ids.copy_(ids.flip(1))
         graph.replay()
         assert_same(replayed, plain(ids, mask).logits)
-    assert ran["attention"] == 4
+    assert (ran["attention"], ran["rotary"]) == (4, 8)
 
 
 def test_the_example(capsys):

@@ -170,14 +170,14 @@ def test_a_rotation_the_other_way_is_left_alone(ran):
     assert ran["attention"] and not ran["rotary"]
 
 
-def test_tables_whose_halves_differ_go_to_the_original(ran):
+def test_both_halves_of_the_tables_count(ran):
     model = random_model()
     ramp = torch.linspace(0.5, 1, 16)
     model.model.rotary_emb.register_forward_hook(lambda _, x, tables: (tables[0], tables[1] * ramp))
     expected = logits(model)
     patch(model)
     assert_same(logits(model), expected)
-    assert ran["attention"] and not ran["rotary"]
+    assert ran["rotary"] == 4
 
 
 def test_experts_with_another_gate_are_left_alone(ran):
