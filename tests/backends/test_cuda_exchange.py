@@ -42,6 +42,15 @@ def test_a_consumer_waits_for_us():
     assert theirs.get().tolist() == (VALUES + 1).tolist()
 
 
+def test_a_consumer_may_write_what_another_of_our_streams_still_reads():
+    ours, reader = ad.zeros(1000, device="cuda"), ad.Stream.create("cuda")
+    with ad.placement(reader):
+        earlier = ours + 1
+    theirs = arrays.from_dlpack(ours)
+    theirs.fill(7)
+    assert theirs.get().tolist() == [7] * 1000 and earlier.tolist() == [1] * 1000
+
+
 def test_imported_memory_outlives_our_work_on_it_and_no_longer():
     theirs = arrays.array(VALUES)
     alive = weakref.ref(theirs._owner)

@@ -71,6 +71,8 @@ def test_batched_matmul(device):
     x = randn(3, 16, 16, dtype=DTYPE)
     far = spread(x, device)
     assert_close(far @ far, x.double() @ x.double(), DTYPE, 1e-5)
+    # Here the stride itself is past 2^31.
+    assert_close(far[::2] @ far[::2], x[::2].double() @ x[::2].double(), DTYPE, 1e-5)
 
 
 @pytest.mark.parametrize("queries", [1, 16])

@@ -257,7 +257,7 @@ def test_bad_arguments():
 def test_a_replay_checks_indices_and_writes_nothing(device):
     cache, row = ad.zeros(2, 2, device=device), ad.ones(1, 2, device=device)
     write = ad.capture(lambda at: cache.index_copy_(0, at, row))
-    write(ad.tensor([0], device=device))
+    write(ad.tensor([0], device=device)).tolist()  # Only the replay is then left to suspect.
     with pytest.raises(IndexError, match="index_copy_: indices holds 5"):
         write(ad.tensor([5], device=device)).tolist()
     assert cache.tolist() == [[1, 1], [0, 0]]
@@ -282,6 +282,16 @@ def test_threads_on_their_own_streams_share_one_recording(device):
     with ThreadPoolExecutor(4) as threads:
         results = list(threads.map(work, range(8)))
     assert results == [[(2 * (n + i) + 1) * (n + i) for i in range(5)] for n in range(8)]
+
+
+def test_a_recordings_memory_outlives_its_replay_on_another_stream(device):
+    captured, x = ad.capture(lambda x: (x + 1) * x), ad.full(500, 2.0, device=device)
+    captured(x), captured(x)
+    with ad.placement(ad.Stream.create(device)):
+        result = captured(x)
+    del captured
+    assert ad.zeros(500, device=device)[0].item() == 0
+    assert result.tolist() == [6] * 500
 
 
 def test_intermediates_share_memory_and_go_with_the_function():
