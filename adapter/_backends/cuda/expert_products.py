@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, cast
 
-from ..._core.arguments import Access, Argument, Constant
+from ..._core.arguments import Argument, Constant
 from ..._core.dtype import DType, float32, int32
 from ..._core.experts import Experts
 from ..._core.formula import Formula
@@ -16,7 +16,7 @@ from ..._core.value import Value
 from .launch import access, launch
 from .quantized_tiles import can_tile, choose_tiling
 from .runtime import runtime_of
-from .weights import WEIGHT_PACK, weights_argument, weights_type
+from .weights import WEIGHT_PACK, aligned_rows, padded_rows, weights_argument, weights_type
 
 PACK = WEIGHT_PACK
 _MAX_PAIRS = 2**31 - 1
@@ -142,7 +142,7 @@ def _by_tiles(tiling: Tiling, shares: Shares, product: Product) -> Value:
     shared_bytes = stages * (pairs + 2 * span) * _ROW_BYTES
     constants: list[int | DType] = [*shape, stages, product.x.dtype]
     block = _Block(name, constants, threads, 2 * span, shared_bytes, resident_blocks)
-    return _multiply(block, shares, product._replace(x=_aligned(product.x)))
+    return _multiply(block, shares, product._replace(x=aligned_rows(product.x)))
 
 
 def _by_codes(shares: Shares, product: Product) -> Value:
@@ -151,7 +151,7 @@ def _by_codes(shares: Shares, product: Product) -> Value:
     tiling = tiling._replace(rows=_CODE_ROWS, shared_bytes=_CODE_SHARED_BYTES)
     sizes = tiling.threads, tiling.rows, tiling.shared_bytes, tiling.resident_blocks
     block = _Block("expert_codes", tiling[1:], *sizes)
-    return _multiply(block, shares, product._replace(x=_aligned(product.x)))
+    return _multiply(block, shares, product._replace(x=aligned_rows(product.x)))
 
 
 class _Block(NamedTuple):
@@ -168,7 +168,7 @@ class _Block(NamedTuple):
 def _multiply(block: _Block, shares: Shares, product: Product) -> Value:
     x, pairs_per_row, first, up, activation, scales, dtype = product
     matrices, (_, columns, depth) = _matrices(first, up), first.weight.shape
-    out = _padded(x, x.shape[0] * pairs_per_row, columns, dtype)
+    out = padded_rows(x, x.shape[0] * pairs_per_row, columns, dtype)
     # These are read an element at a time. Their alignment would only multiply the kernels.
     singles = [first.bias, up and up.bias, scales, *shares.arguments]
     launch(
@@ -187,19 +187,6 @@ def _multiply(block: _Block, shares: Shares, product: Product) -> Value:
         unaligned=[each for each in singles if isinstance(each, Value)],
     )
     return out.narrow(1, 0, columns)
-
-
-def _padded(beside: Value, rows: int, columns: int, dtype: DType) -> Value:
-    return beside.program.empty((rows, round_up(columns, PACK)), dtype)
-
-
-def _aligned(x: Value) -> Value:
-    if access(x, PACK) is not Access.DENSE:
-        return x
-    rows, columns = x.shape
-    aligned = _padded(x, rows, columns, x.dtype).narrow(1, 0, columns)
-    x.program.copy(aligned, x)
-    return aligned
 
 
 def _weights(matrices: list[Value | Quantized]) -> list[Argument]:

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, cast
 
-from ..._core.arguments import Access, Argument, Constant, Extents
+from ..._core.arguments import Argument, Constant, Extents
 from ..._core.dtype import bfloat16, float32
 from ..._core.formula import IDENTITY
 from ..._core.layout import ceil_div, round_up
@@ -16,9 +16,9 @@ from ..._core.quantized_views import narrow
 from ..._core.value import Value
 from ..rows import Rows
 from .gemm import is_addressable
-from .launch import access, launch
+from .launch import launch
 from .quantized_tiles import can_tile, choose_tiling, keeps_float32
-from .weights import WEIGHT_PACK, weights_argument, weights_type
+from .weights import WEIGHT_PACK, aligned_rows, padded_rows, weights_argument, weights_type
 
 _THREADS = 256
 _PACKS = 4
@@ -76,7 +76,8 @@ def _suits_tensor_cores(work: QuantizedMatmul) -> bool:
 
 
 def _lower_to_tensor_cores(work: QuantizedMatmul) -> None:
-    x, weights, (rows, columns) = _as_16_bit_rows(work.x), _weights(work), work.out.shape
+    x = _split_floats(work.x) if work.x.dtype is float32 else aligned_rows(work.x)
+    weights, (rows, columns) = _weights(work), work.out.shape
     parts = x.shape[0] // rows
     tiling = choose_tiling(x.shape[0], *weights)
     down, across = tiling.x_rows // parts, tiling.rows // len(weights)
@@ -92,25 +93,18 @@ def _lower_to_tensor_cores(work: QuantizedMatmul) -> None:
     )
 
 
-def _as_16_bit_rows(x: Value) -> Value:
-    """Dense and aligned. A row of float32 becomes three of bfloat16, which add up to it."""
-    if x.dtype is not float32 and access(x, WEIGHT_PACK) is not Access.DENSE:
-        return x
+def _split_floats(x: Value) -> Value:
+    """Each row becomes three of bfloat16, which add up to it."""
     rows, depth = x.shape
-    parts, dtype = (3, bfloat16) if x.dtype is float32 else (1, x.dtype)
-    padded = x.program.empty((parts * rows, round_up(depth, WEIGHT_PACK)), dtype, name=x.name)
-    out = padded.narrow(1, 0, depth)
-    if parts == 1:
-        x.program.copy(out, x)
-    else:
-        launch(
-            x.program,
-            "quantized_matmul.cu",
-            "split_floats",
-            [rows, depth, out, x],
-            blocks=ceil_div(x.numel, _THREADS),
-            threads=_THREADS,
-        )
+    out = padded_rows(x, 3 * rows, depth, bfloat16).narrow(1, 0, depth)
+    launch(
+        x.program,
+        "quantized_matmul.cu",
+        "split_floats",
+        [rows, depth, out, x],
+        blocks=ceil_div(x.numel, _THREADS),
+        threads=_THREADS,
+    )
     return out
 
 

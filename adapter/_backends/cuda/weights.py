@@ -6,10 +6,12 @@ that type. Its rows give packs whose length is a multiple of WEIGHT_PACK.
 
 from __future__ import annotations
 
-from ..._core.arguments import Argument, Constant
-from ..._core.layout import alignment_of
+from ..._core.arguments import Access, Argument, Constant
+from ..._core.dtype import DType
+from ..._core.layout import alignment_of, round_up
 from ..._core.quantized import BLOCKS, Quantized
-from .launch import PACK_BYTES
+from ..._core.value import Value
+from .launch import PACK_BYTES, access
 
 WEIGHT_PACK = 8
 _WHOLE_ROW = 1 << 62
@@ -48,3 +50,18 @@ def block_alignment(*weights: Quantized) -> int:
     rows = min(each.codes.row_alignment for each in weights)
     alignment = alignment_of(block.nbytes if block else 0, rows)
     return PACK_BYTES if alignment >= PACK_BYTES else min(alignment, 2)
+
+
+def padded_rows(beside: Value, rows: int, columns: int, dtype: DType) -> Value:
+    """Room for rows of activations, widened to whole packs."""
+    return beside.program.empty((rows, round_up(columns, WEIGHT_PACK)), dtype, name=beside.name)
+
+
+def aligned_rows(x: Value) -> Value:
+    """x, or else a copy, in rows that a kernel can fetch 16 bytes at a time."""
+    if access(x, WEIGHT_PACK) is not Access.DENSE:
+        return x
+    rows, columns = x.shape
+    aligned = padded_rows(x, rows, columns, x.dtype).narrow(1, 0, columns)
+    x.program.copy(aligned, x)
+    return aligned
