@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from .dtype import DType, complex64, complex128, float32, float64
+from .scopes import scopes
 
 # Our names, and those in the bindings.
 ALGORITHMS = {
@@ -39,3 +40,12 @@ class CutensorOptions(NamedTuple):
 
 def options_in(vendor: object) -> CutensorOptions:
     return vendor if isinstance(vendor, CutensorOptions) else CutensorOptions()
+
+
+def require_plannable(op: str, options: CutensorOptions) -> None:
+    """The library forbids compiling during a stream capture. Ours begin after all planning."""
+    if options.jit and scopes.caller_captures:
+        raise RuntimeError(
+            f"{op}: cannot be captured yet, since cuTENSOR has to compile for it under jit=True; "
+            "make the same call once before the capture"
+        )

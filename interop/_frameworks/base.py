@@ -101,8 +101,12 @@ class Lender(Framework):
     def gpu_queues(self, device: Device) -> dict[int, Queue]:
         """By stream handle."""
         if device not in self._queues:
-            backend: Any = backend_for(device)
-            self._queues[device] = backend.caller_queues(functools.partial(self._allocate, device))
+            from adapter._backends.cuda.callers import despite_capture
+
+            with despite_capture():
+                backend: Any = backend_for(device)
+                allocate = functools.partial(self._allocate, device)
+                self._queues[device] = backend.caller_queues(allocate)
         queues: dict[int, Queue] = self._queues[device]
         return queues
 

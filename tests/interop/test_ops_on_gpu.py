@@ -5,15 +5,18 @@ The simulator runs queued work as late as it may, so a missing wait or an early 
 
 import gc
 import importlib.util
+from concurrent import futures
 
 import numpy as np
 import pytest
 
 import adapter as ad
 from adapter._backends import backend_for
+from adapter._backends.cuda import graph
 from adapter.ops import _tables
 from adapter.ops._dispatch import forget_plans
 from interop import ops
+from interop._frameworks import framework_of
 from tests import simulator
 from tests.interop.gpu_callers import CuPy, caller_named, simulated_cupy
 
@@ -118,6 +121,62 @@ def test_an_op_that_reads_on_the_host_is_refused_without_breaking_the_capture(ca
     result, replay = caller.capture(captured)
     replay()
     assert caller.get(result).tolist() == [1, 3, 1, 2]
+
+
+@pytest.mark.parametrize("autotune", [False, True])
+def test_cutensor_never_compiles_inside_a_capture(caller, autotune):
+    if not ad.cutensor.is_available():
+        pytest.skip("cuTENSOR is not installed")
+    weight = caller.put(WEIGHT)
+
+    def product():
+        with ad.cutensor.preferences(jit=True), ad.preferences(autotune=autotune):
+            return ops.einsum("ij,kj->ik", weight, weight, library="cutensor")
+
+    def too_early():
+        with pytest.raises(RuntimeError, match=r"einsum: cannot be captured yet.*jit=True"):
+            product()
+        return ops.add(weight, 1.0)
+
+    forget_plans()
+    result, replay = caller.capture(too_early)
+    replay()
+    close(caller.get(result), WEIGHT + 1)
+    if not autotune:  # A race would compile eight kernels.
+        caller.get(product())
+        result, replay = caller.capture(product)
+        replay()
+        close(caller.get(result), WEIGHT @ WEIGHT.T)
+
+
+def test_the_first_op_may_come_in_a_capture_and_a_scope(caller, monkeypatch):
+    x = caller.put(X)
+    monkeypatch.setattr(backend_for(ad.Device("cuda")), "_caller_faults", None)
+    monkeypatch.setattr(framework_of(x), "_queues", {})
+    ad.empty_cache()
+    with ad.preferences(allow_tf32=True):
+        result, replay = caller.capture(lambda: ops.add(x, 1.0))
+    replay()
+    close(caller.get(result), X + 1)
+
+
+def test_a_wait_for_the_whole_gpu_spares_another_threads_capture(caller, monkeypatch):
+    backend = backend_for(ad.Device("cuda"))
+    caller.get(ops.add(caller.put(X), 1.0))
+    end_capture, waiting = graph.cuda.cuStreamEndCapture, []
+
+    def end_capture_late(stream):
+        waiting.append(pool.submit(backend.finish_callers))
+        futures.wait(waiting, timeout=0.1)
+        return end_capture(stream)
+
+    monkeypatch.setattr(graph.cuda, "cuStreamEndCapture", end_capture_late)
+    x, add_one = ad.tensor(X, device="cuda"), ad.capture(lambda x: x + 1.0)
+    with futures.ThreadPoolExecutor(1) as pool:
+        add_one(x)
+        close(np.array(add_one(x).tolist()), X + 1)
+    (finished,) = waiting
+    finished.result()
 
 
 @pytest.mark.parametrize("asked_by", ["the next op", "synchronize"])

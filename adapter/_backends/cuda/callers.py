@@ -48,8 +48,8 @@ class CallerFaults(FaultRecord):
     """
 
     def __init__(self, memory: Memory) -> None:
-        self._gpu = memory.gpu
-        with QUEUE_LOCK, self._gpu.current():
+        self._streams = memory.foreign_streams
+        with QUEUE_LOCK, memory.gpu.current():
             self._storage = pinned.allocate(self.BYTES)
         self.address = self._storage._address
         self.record = Record.from_address(self.address)
@@ -69,8 +69,7 @@ class CallerFaults(FaultRecord):
         self.raise_any()
 
     def _wait(self) -> None:
-        with self._gpu.current():
-            check(cuda.cuCtxSynchronize(), "earlier work on the GPU")
+        self._streams.mark().wait()
 
     def _warn_if_unread(self) -> None:
         if self.record[0]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from ..._core.locks import QUEUE_LOCK
 from ..._core.queue import Mark, User
 from .driver import NOT_READY, check, cuda, driver_version
 from .gpu import Gpu
@@ -61,7 +62,8 @@ class ForeignStreams(User):
         self._records_contexts = driver_version() >= (12, 5)
 
     def mark(self, timed: bool = False) -> Mark:
-        with self.gpu.current():
+        # Either call would break a capture in any thread, and ours hold the lock.
+        with QUEUE_LOCK, self.gpu.current():
             event = CudaEvent(self.gpu)
             if self._records_contexts:
                 check(cuda.cuCtxRecordEvent(self.gpu.context, event.handle), "recording an event")

@@ -10,6 +10,7 @@ from typing import Any
 
 from ..._core import disk_cache
 from ..._core.backend import Backend
+from ..._core.cutensor_options import options_in, require_plannable
 from ..._core.dtype import int64, uint8
 from ..._core.formula import IDENTITY
 from ..._core.layout import alignment_of, byte_span, intern_layout
@@ -37,6 +38,7 @@ def fastest(work: Primitive, routes: Sequence[Route]) -> list[Route]:
     assert isinstance(backend, Backend)
     library, allow_tf32, _, vendor, _ = program.preferences
     problem = f"{_describe(work)} library={library} tf32={allow_tf32} vendor={vendor}"
+    require_plannable(program.op, options_in(vendor))  # The trials below do not see a capture.
     with SETUP_LOCK, suspended(), changed(steps=None):
         table = table_for(backend)
         name = table.get(problem)

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from ...._core.cutensor_options import CutensorOptions, options_in
+from ...._core.cutensor_options import CutensorOptions, options_in, require_plannable
 from ...._core.dtype import DType, complex128, float64, uint8
 from ...._core.errors import Refused, VendorError
 from ...._core.value import Number, Value
@@ -45,6 +45,7 @@ def general_options(out: Value) -> CutensorOptions:
 def plan_for(
     out: Value, operation: Operation, options: CutensorOptions, scalars: Sequence[Scalar]
 ) -> Plan:
+    require_plannable(out.program.op, options)
     try:
         plan = Plan(out.program.op, runtime_of(out).memory, operation, options)
     except VendorError as error:
