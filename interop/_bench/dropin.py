@@ -23,7 +23,7 @@ def run(options: Options) -> None:
     if place is None:
         print(f"\ndropin: PyTorch cannot use {options.device}")
         return
-    rounds, calls = (1, 2) if options.quick else (15, 2000)
+    rounds, calls = (1, 2) if options.quick else (150, 200)
     wait = functools.partial(wait_for_both, options.device)
     x = torch.randn(1, _WIDTH, device=place)
     title = f"interop.ops on 1 x {_WIDTH} float32, where weights are Parameters"
