@@ -17,7 +17,7 @@ _INT32_LIMIT = 2**31
 class Adapter(Framework):
     def convert(self, tensor: ad.Tensor) -> Any:
         if tensor.dtype is ad.int64 and not self.library.config.jax_enable_x64:
-            tensor = _narrowed(tensor)
+            tensor = narrowed(tensor)
         elif tensor._storage._shared and tensor._layout.writable:
             tensor = tensor.contiguous(force_copy=True)  # Its owner might change it.
         if any(writer.suspects() for writer in usage_of(tensor.schedule()._storage).writers):
@@ -32,7 +32,7 @@ class Adapter(Framework):
         return call_traced(name, arguments)
 
 
-def _narrowed(tensor: ad.Tensor) -> ad.Tensor:
+def narrowed(tensor: ad.Tensor) -> ad.Tensor:
     """Indices and counts are int32 in JAX."""
     if tensor.numel():
         low, high = [end.item() for end in tensor.aminmax()]
