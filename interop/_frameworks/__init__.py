@@ -10,6 +10,7 @@ from .base import Framework
 
 # A library's module, and the classes in it that are its arrays.
 _ARRAY_CLASSES = {"numpy": "ndarray", "torch": "Tensor", "cupy": "ndarray", "jax": "Array"}
+_OPTION_TYPES = frozenset([type(None), bool, int, float, str])
 
 
 @functools.cache
@@ -19,6 +20,8 @@ def adapter_of(library: object, name: str) -> Framework:
 
 
 def framework_of(value: object) -> Framework | None:
+    if type(value) in _OPTION_TYPES:
+        return None
     for name, array_class in _ARRAY_CLASSES.items():
         library = sys.modules.get(name)
         # It has no such class while it is still being imported.

@@ -70,6 +70,8 @@ class Adapter(Lender):
 
     def _new_form(self, key: tuple[Any, ...]) -> Form:
         dtype, shape, strides, alignment, device = key
+        if not all(type(size) is int for size in shape):
+            raise BufferError("torch.jit is tracing its sizes")
         if dtype not in self._our_dtypes or (device and device.type != "cuda"):
             raise BufferError(f"it holds {dtype} on {device or CPU}")
         facts = (self._our_dtypes[dtype], tuple(shape), strides, alignment, Device(device or CPU))

@@ -97,7 +97,7 @@ def _fits(role: Role, entry: Any) -> bool:
 def _plan(op: Op, key: tuple[Any, ...]) -> Plan:
     given = list(_arguments(op, key))
     arrays = [x for x in given if isinstance(x, Form | Layout)]
-    if not arrays or (op.name == "einsum" and type(key[0]) is not str):
+    if not arrays:
         return _decline
     layouts = tuple([_without_forms(entry) for entry in key])
     lead = arrays[0]

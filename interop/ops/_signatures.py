@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import adapter as ad
 from adapter.ops import _generated
@@ -27,6 +27,38 @@ AUTOCAST: dict[str, tuple[str, ...]] = {
 }
 
 
+class UsualCall(NamedTuple):
+    """When a hand-written op comes down to one declaration, as source for its wrapper."""
+
+    declared_at: str
+    condition: str
+    # For the declaration's parameters that the op does not pass on as they are.
+    values: Mapping[str, str] = {}
+
+
+_IS_LISTED = "type(tensors) in (list, tuple)"
+_HAS_ONE_DIM = f"{_IS_LISTED} and len(more) + (dim is not None) < 2"
+_DIM = {"dim": "(more[0] if more else 0 if dim is None else dim)"}
+# Another value may change the dtype of integers.
+_PADS_WITH_ZERO = "value is None or (type(value) in (int, float) and value == 0)"
+_HAS_SHAPE, _SHAPE = "hasattr(other, 'shape')", "tuple(other.shape)"
+USUAL_CALLS = {
+    "cat": UsualCall("_concatenation.concatenate", _HAS_ONE_DIM, _DIM),
+    "stack": UsualCall("_concatenation.stacked", _HAS_ONE_DIM, _DIM),
+    "meshgrid": UsualCall("_concatenation.grids", f"{_IS_LISTED} and not more"),
+    "pad": UsualCall("_padding.pad", _PADS_WITH_ZERO),
+    "constant_pad": UsualCall("_padding.pad", _PADS_WITH_ZERO, {"mode": "'constant'"}),
+    "expand_as": UsualCall("_movement.expand", _HAS_SHAPE, {"sizes": _SHAPE}),
+    "reshape_as": UsualCall("_movement.reshape", _HAS_SHAPE, {"shape": _SHAPE}),
+    "einsum": UsualCall("_einsum.einsum", "type(equation) is str"),
+    "contract": UsualCall(
+        "_einsum.contract",
+        "type(alpha) is int and alpha == 1 and beta is None and addend is None",
+        {"alpha": "None"},
+    ),
+}
+
+
 @functools.cache
 def parameters_of(name: str) -> Mapping[str, inspect.Parameter]:
     return inspect.signature(getattr(ad.ops, name)).parameters
@@ -34,9 +66,9 @@ def parameters_of(name: str) -> Mapping[str, inspect.Parameter]:
 
 @functools.cache
 def declared_op(name: str) -> Op | None:
-    """The op behind a public function, if that only passes its arguments on."""
-    if name == "einsum":  # It does, where the equation is a string.
-        return Op(name, "_einsum.einsum")
+    """The op behind a public function, if that only passes its usual arguments on."""
+    if name in USUAL_CALLS:
+        return Op(name, USUAL_CALLS[name].declared_at)
     if name in HAND_WRITTEN:
         return None
     return Op(name, getattr(_generated, name).__globals__[f"_{name}_op"]._declared_at)
@@ -76,7 +108,7 @@ def tensors_by_name(arguments: dict[str, Any], kind: type) -> dict[str, Any]:
 
 
 def leaves(value: Any) -> Iterator[Any]:
-    if type(value) in (tuple, list, dict):
+    if isinstance(value, (tuple, list)) or type(value) is dict:
         for each in value.values() if type(value) is dict else value:
             yield from leaves(each)
     else:
@@ -84,9 +116,10 @@ def leaves(value: Any) -> Iterator[Any]:
 
 
 def mapped(change: Callable[[Any], Any], value: Any) -> Any:
-    """The same tuples, lists and dicts, with each leaf changed."""
+    """The same tuples, lists and dicts, with each leaf changed. Named tuples become plain."""
     if type(value) is dict:
         return {name: mapped(change, each) for name, each in value.items()}
-    if type(value) in (tuple, list):
-        return type(value)([mapped(change, each) for each in value])
+    if isinstance(value, (tuple, list)):
+        changed = [mapped(change, each) for each in value]
+        return changed if isinstance(value, list) else tuple(changed)
     return change(value)

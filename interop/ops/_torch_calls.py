@@ -15,7 +15,8 @@ from .._convert import to_torch
 from ._signatures import AUTOCAST, apply_to, leaves, mapped
 
 _CASTABLE = (torch.float32, torch.float16, torch.bfloat16)
-_PROXY_MODE = torch._C._TorchDispatchModeKey.PROXY
+_KEYS = torch._C._TorchDispatchModeKey
+_TRACING_MODES = (_KEYS.PROXY, _KEYS.FAKE, _KEYS.FUNCTIONAL)
 
 
 def intercept(name: str, arguments: dict[str, Any]) -> Any:
@@ -25,15 +26,16 @@ def intercept(name: str, arguments: dict[str, Any]) -> Any:
     if needs_gradient(tensors) or _is_traced(tensors):
         from ._torch_library import call_registered
 
-        if not isinstance(next(filter(is_array, leaves(arguments))), torch.Tensor):
+        if not _leads(arguments):
             raise RuntimeError(
                 f"{name}: PyTorch is tracing an argument or needs its gradient, so the first "
                 "array must be a torch.Tensor"
             )
         with named_errors(name):
             return call_registered(name, mapped(_as_torch, arguments))
-    if name in AUTOCAST and torch._C._is_any_autocast_enabled():
-        arguments = autocast(name, arguments)
+    if name in AUTOCAST and torch._C._is_any_autocast_enabled() and _leads(arguments):
+        lowered = {each: arguments[each] for each in AUTOCAST[name] if each in arguments}
+        arguments = autocast(name, arguments | mapped(_as_torch, lowered))
         with torch._C._DisableAutocast():
             return apply_to(getattr(interop.ops, name), name, arguments)
     return None
@@ -57,7 +59,14 @@ def _lower(x: Any) -> Any:
     return x.to(torch.get_autocast_dtype(kind)) if is_enabled else x
 
 
+def _leads(arguments: dict[str, Any]) -> bool:
+    return isinstance(next(filter(is_array, leaves(arguments))), torch.Tensor)
+
+
 def _has_tangent(tensor: Any) -> bool:
+    # Below autograd, as in a registered op's body, PyTorch may fail if it is asked.
+    if torch._C._dispatch_tls_is_dispatch_key_excluded(torch._C.DispatchKey.AutogradFunctionality):
+        return False
     return forward_ad.unpack_dual(tensor).tangent is not None
 
 
@@ -68,7 +77,7 @@ def _is_traced(tensors: list[Any]) -> bool:
         any(x.is_meta or type(x).__torch_dispatch__ is not plain for x in tensors)
         or any(map(torch._C._functorch.is_functorch_wrapped_tensor, tensors))
         or torch._C._is_tracing()
-        or torch._C._get_dispatch_mode(_PROXY_MODE) is not None
+        or any(torch._C._get_dispatch_mode(key) is not None for key in _TRACING_MODES)
     )
 
 

@@ -13,7 +13,8 @@ from typing import Any
 import torch
 
 import interop.ops
-from adapter import Tensor
+from adapter import QTensor, Tensor
+from adapter._core.dtype import DType
 from adapter.ops._contracting import equation_and_operands
 from adapter.ops._generated import FAMILY_OF
 
@@ -31,6 +32,7 @@ _FAMILIES = (
     "_softmax", "_state_space",
 )  # fmt: skip
 _FUSED = [name for name, family in FAMILY_OF.items() if family in _FAMILIES and name[-1] != "_"]
+_TRACEABLE = (torch.Tensor, int, float, complex, str, torch.dtype, QTensor, DType)
 
 
 def call_compiled(name: str, arguments: dict[str, Any]) -> Any:
@@ -41,7 +43,7 @@ def call_compiled(name: str, arguments: dict[str, Any]) -> Any:
 
 
 def _is_traceable(value: Any) -> bool:
-    return isinstance(value, torch.Tensor) or not hasattr(type(value), "__dlpack__")
+    return value is None or value is ... or isinstance(value, _TRACEABLE)
 
 
 def _call_eagerly(name: str, arguments: dict[str, Any]) -> Any:
@@ -62,11 +64,12 @@ def call_registered(name: str, arguments: dict[str, Any]) -> Any:
                 f"{name}: an argument requires a gradient, but {form}; "
                 "use torch.no_grad() or detach()"
             )
+        _refuse_learned_options(name, arguments)
     elif name not in SLOTS:
         raise RuntimeError(f"{name}: it is not a registered op, so PyTorch cannot trace it")
     if name == "einsum":
         equation, operands = equation_and_operands(arguments["equation"], arguments["operands"])
-        arguments = {**arguments, "equation": equation, "operands": operands}
+        arguments = {**arguments, "equation": equation, "operands": _with_no_numbers(operands)}
     result = getattr(torch.ops.adapter, name)(*encode(SLOTS[name], autocast(name, arguments)))
     if out is None:
         return result
@@ -75,6 +78,24 @@ def call_registered(name: str, arguments: dict[str, Any]) -> Any:
     if out.dtype != result.dtype:
         raise TypeError(f"{name}: out is {out.dtype}, but the result is {result.dtype}")
     return out.copy_(result)
+
+
+def _refuse_learned_options(name: str, arguments: dict[str, Any]) -> None:
+    """The dispatcher would read such a tensor as a number, and drop its gradient."""
+    for each, types in SLOTS[name]:
+        tensors = [x for x in leaves(arguments[each]) if isinstance(x, torch.Tensor)]
+        if "Tensor" not in types[0] and needs_gradient(tensors):
+            raise RuntimeError(
+                f"{name}: {each} requires a gradient, but it is read as a number; use detach()"
+            )
+
+
+def _with_no_numbers(operands: Sequence[Any]) -> list[Any]:
+    like = [x for x in operands if isinstance(x, torch.Tensor)][0]  # noqa: RUF015 - it is compiled
+    return [
+        x if isinstance(x, torch.Tensor) else like.new_full((), x, dtype=torch.result_type(like, x))
+        for x in operands
+    ]
 
 
 def _forward(name: str, *encoded: Any) -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import sys
+import textwrap
 from collections.abc import Callable
 from typing import Any
 
@@ -13,7 +14,7 @@ from adapter.ops._dispatch import Op, Role
 
 from ._calls import call
 from ._plans import DESCRIBERS, Plans
-from ._signatures import declared_op, parameters_of
+from ._signatures import USUAL_CALLS, declared_op, parameters_of
 
 _SOURCE = """
 def {name}({parameters}):
@@ -71,10 +72,14 @@ def wrapper_of(name: str) -> Callable[..., Any]:
 
 def _shortcut(op: Op) -> str:
     """Look up a plan under a description of each argument. It gives None if it will not do."""
-    keys, passed = [], []
-    for name, role, declared in op.parameters:
+    keys, passed, usual = [], [], USUAL_CALLS.get(op.name)
+    for parameter, role, declared in op.parameters:
+        name = usual.values.get(parameter, parameter) if usual else parameter
         described = "describers[type({0})]({0})"
-        if role is Role.OPTION:
+        if name == "None":
+            keys.append(name)
+            passed.append(name)
+        elif role is Role.OPTION:
             is_listed = "Ints" in declared.annotation or "Floats" in declared.annotation
             keys.append(f"tuple({name}) if type({name}) is list else {name}" if is_listed else name)
         elif role is Role.TENSORS:
@@ -86,7 +91,8 @@ def _shortcut(op: Op) -> str:
             passed.append(f"*getattr({name}, '_parts', [None])" if is_quantized else name)
     is_list = op.declaration.function.__annotations__["return"].startswith("list[")
     result = "list(result)" if is_list else "result"
-    return _SHORTCUT.format(key=", ".join(keys), passed=", ".join(passed), result=result)
+    source = _SHORTCUT.format(key=", ".join(keys), passed=", ".join(passed), result=result)
+    return f"\n    if {usual.condition}:{textwrap.indent(source, '    ')}" if usual else source
 
 
 def plan_only(name: str) -> Callable[[Callable[..., Any]], Any]:
