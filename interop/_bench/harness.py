@@ -10,13 +10,20 @@ import adapter as ad
 
 from .machine import keep_freed_memory
 from .results.model import PrintedTable, Row
-from .timing import Entrant, HostTimer, Timing, measure
+from .timing import SETTLE_SECONDS, Entrant, HostTimer, Timing, measure
 
 if TYPE_CHECKING:
     from .session import Session
 
-__all__ = ["BenchError", "Options", "Table", "duration", "keep_freed_memory", "race"]
-SETTLE_SECONDS = 0.15
+__all__ = [
+    "SETTLE_SECONDS",
+    "BenchError",
+    "Options",
+    "Table",
+    "duration",
+    "keep_freed_memory",
+    "race",
+]
 _PEERS = {"eager": "PyTorch", "compiled": "torch.compile"}
 # The suite that is running and its session. There is none when a test calls a suite itself.
 _storing: list[tuple[str, Session]] = []
@@ -37,12 +44,17 @@ def race(
     wait: Callable[[], object],
     *,
     rounds: int,
-    calls: int,
-    settle: float = 0,
+    calls: int | None,
+    settle: float = SETTLE_SECONDS,
 ) -> dict[str, float]:
-    """Median seconds a call, by the wall clock. Each turn starts with at most one untimed call."""
+    """Median seconds a call, by the wall clock. Each turn starts with at most one untimed call.
+
+    If `calls` is None, a turn has as many as fill it.
+    """
     entrants = {name: Entrant(call) for name, call in contenders.items()}
-    return dict(measure(entrants, HostTimer(wait, rests=rounds > 1), rounds, calls))
+    return dict(
+        measure(entrants, HostTimer(wait, settle=settle if rounds > 1 else 0), rounds, calls)
+    )
 
 
 @contextlib.contextmanager

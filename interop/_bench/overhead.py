@@ -54,7 +54,8 @@ def run(options: Options) -> None:
         table.row(name, duration(each), f"{each / seconds['torch.add']:.2f}x")
 
     # Both from bytecode, as after an install; the first round writes it.
-    with tempfile.TemporaryDirectory() as bytecode:
+    with tempfile.TemporaryDirectory() as folder:
+        bytecode = os.environ.get("PYTHONPYCACHEPREFIX", "") if options.quick else folder
         modules, turns = ("numpy", "adapter"), range(1 if options.quick else 25)
         samples = [[_import_seconds(name, bytecode) for name in modules] for _ in turns]
     numpy, adapter = map(statistics.median, zip(*samples, strict=True))

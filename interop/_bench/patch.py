@@ -13,6 +13,7 @@ from ..transformers import patch
 from .decode import load_model
 from .harness import SETTLE_SECONDS, BenchError, Options, Table, keep_freed_memory
 from .peer import peer_device
+from .timing import Timing
 
 # The tokens of the prompt, those decoded, and the rounds.
 _QUICK, _USUAL = (4, 2, 1), (32, 64, 5)
@@ -48,6 +49,11 @@ def run(options: Options) -> None:
         f"decoding {new} tokens after {length} under generate",
         ["contender", "tokens a second", "speed-up"],
     )
+    times = {
+        name.replace("patched", "adapter patched"): Timing([1 / rate for rate in runs[1:]])
+        for name, runs in samples.items()
+    }
+    table.keep(f"a new token, {options.model}", times)
     for name, rate in rates.items():
         table.row(name, f"{rate:.1f}", f"{rate / rates['transformers']:.2f}x")
 

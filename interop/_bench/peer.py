@@ -8,8 +8,8 @@ from collections.abc import Callable, Mapping
 import adapter as ad
 
 from . import limits, machine
-from .harness import Options
-from .timing import Entrant, HostTimer, measure, timer_for
+from .harness import Options, race
+from .timing import Entrant, measure, timer_for
 
 _ROUNDS = 7
 
@@ -29,9 +29,10 @@ def race_on_device(
     contenders: Mapping[str, Callable[[], object]], options: Options
 ) -> dict[str, float]:
     """What a call costs in a loop, by the wall clock."""
-    entrants = {name: Entrant(call) for name, call in contenders.items()}
-    timer = HostTimer(functools.partial(wait_for_both, options.device), rests=not options.quick)
-    return dict(measure(entrants, timer, *((1, 1) if options.quick else (_ROUNDS, None))))
+    wait = functools.partial(wait_for_both, options.device)
+    if options.quick:
+        return race(contenders, wait, rounds=1, calls=1)
+    return race(contenders, wait, rounds=_ROUNDS, calls=None)
 
 
 def device_seconds(call: Callable[[], object], calls: int, options: Options) -> float:

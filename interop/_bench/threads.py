@@ -10,14 +10,14 @@ from collections.abc import Callable
 from pathlib import Path
 
 _TASKS = Path("/proc/self/task")
-_LONGEST_SPIN, _USUAL_SPIN = 2.0, 0.15
+_LONGEST_SPIN = 2.0
 _never_resting: set[str] = set()
 
 
-def let_rest() -> None:
+def let_rest(usual_seconds: float) -> None:
     """Wait until no other thread runs. A pool spins for up to 0.1 s after its last task."""
     if not _TASKS.is_dir():
-        time.sleep(_USUAL_SPIN)
+        time.sleep(usual_seconds)
         return
     deadline = time.monotonic() + _LONGEST_SPIN
     while True:

@@ -16,6 +16,8 @@ import adapter as ad
 from . import machine, threads
 
 ROUNDS = 11
+# Long enough for the last contender's idle threads to stop spinning.
+SETTLE_SECONDS = 0.15
 # A slow contender leaves the race when it has had so many rounds and so many seconds.
 _ENOUGH = ((5, 1.0), (3, 5.0))
 # A call this long warms the caches and wakes its threads in no time to speak of.
@@ -74,7 +76,11 @@ class Timer(abc.ABC):
 
 
 class HostTimer(Timer):
-    """The wall clock, up to the return of `wait`. With `evict`, a turn is one call after it."""
+    """The wall clock, up to the return of `wait`. With `evict`, a turn is one call after it.
+
+    A turn starts when other threads rest, or after `settle` seconds if the system does not tell.
+    With a `settle` of 0 it starts at once.
+    """
 
     turn_seconds = 0.02
 
@@ -82,17 +88,17 @@ class HostTimer(Timer):
         self,
         wait: Callable[[], object] = lambda: None,
         evict: Callable[[], object] | None = None,
-        rests: bool = True,
+        settle: float = SETTLE_SECONDS,
     ) -> None:
-        self._wait, self._evict, self._rests = wait, evict, rests
+        self._wait, self._evict, self._settle = wait, evict, settle
         self.most_calls = 1 if evict else 100_000
 
     def turn(self, entrant: Entrant, calls: int, last: Turn | None) -> Turn:
         call = entrant.call
         if self._evict:
             self._evict()
-        if self._rests:
-            threads.let_rest()
+        if self._settle:
+            threads.let_rest(self._settle)
         waiting = threads.watch_waiting()
         with entrant.scope():
             if not self._evict and (last is None or last.seconds < _LONG_CALL):
@@ -152,7 +158,7 @@ class GpuTimer(Timer):
 
 def timer_for(device: ad.Device, is_cold: bool = False, quick: bool = False) -> Timer:
     if device.type == "cpu" and not is_cold:
-        return HostTimer(rests=not quick)
+        return HostTimer(settle=0 if quick else SETTLE_SECONDS)
     nbytes = 1 << 10 if quick or machine.is_simulated(device) else machine.beyond_caches(device)
     # Reading leaves no lines in the cache that the next call would have to write back.
     sweep = ad.ones(nbytes // 4, device=device).sum

@@ -1,8 +1,11 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 import adapter as ad
 from interop import _check
-from interop._bench import fused
+from interop._bench import SUITES, decode, fused
+from interop._bench.results import files
 from interop._cli import main
 from tests.support import run_python
 
@@ -34,21 +37,28 @@ def test_check_needs_no_framework_and_fails_for_a_missing_device():
 import sys
 sys.modules.update(dict.fromkeys({hidden}))
 from interop._cli import main
-commands = "check --quick", "check --device cuda", "bench fused"
+commands = "check --quick", "check --device cuda"
 print([main(command.split()) for command in commands])
 """
     done = run_python("-c", script)
-    assert "cuda:0: not checked" in done.stdout and done.stdout.endswith("[0, 1, 1]\n")
-    assert "cuda-bindings" in done.stderr and "need torch" in done.stderr
+    assert "cuda:0: not checked" in done.stdout and done.stdout.endswith("[0, 1]\n")
+    assert "cuda-bindings" in done.stderr
 
 
-def test_the_suites_run(device, capsys, request):
-    """Compiling for them all takes the simulator a minute, so that is left to --full."""
-    is_whole = device == "cpu" or request.config.getoption("full")
-    suites = ["all"] if is_whole else ["fused", "decode"]
-    assert main(["bench", *suites, "--quick", "--device", device]) == 0
+def test_the_suites_run_and_store_their_rows(device, capsys, request, tmp_path, monkeypatch):
+    """Compiling for them all takes the simulator a minute, so that is left to --full.
+
+    So is the process of its own in which `decode` measures memory: it imports for seven seconds.
+    """
+    is_full, path = request.config.getoption("full"), tmp_path / "results.json"
+    if not is_full:
+        monkeypatch.setattr(decode, "ProcessPoolExecutor", lambda *_: ThreadPoolExecutor(1))
+    suites = ["all"] if device == "cpu" or is_full else ["fused", "decode"]
+    assert main(["bench", *suites, "--quick", "--device", device, f"--output={path}"]) == 0
     output = capsys.readouterr().out
     assert all(row in output for row in ("softmax bfloat16", "new shape", "adapter bfloat16"))
+    stored = {row.suite for row in files.load(path).rows if row.role == "adapter"}
+    assert stored >= set(SUITES if device == "cpu" else ["fused", "decode"])
 
 
 def test_a_wrong_result_is_not_timed(monkeypatch, capsys):

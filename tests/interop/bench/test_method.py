@@ -33,7 +33,7 @@ class Clock:
 def clock(monkeypatch):
     clock = Clock()
     monkeypatch.setattr(timing, "perf_counter", lambda: clock.now)
-    monkeypatch.setattr(threads, "let_rest", lambda: clock.calls.append("rest"))
+    monkeypatch.setattr(threads, "let_rest", lambda _: clock.calls.append("rest"))
     monkeypatch.setattr(threads, "watch_waiting", lambda: lambda: 0.0)
     return clock
 
@@ -84,7 +84,7 @@ def test_rounds_are_interleaved_and_threads_rest_before_each_turn(clock):
 
 
 def test_each_cold_call_follows_an_untimed_eviction(clock):
-    timer = HostTimer(evict=clock.taking(1.0, name="e"), rests=False)
+    timer = HostTimer(evict=clock.taking(1.0, name="e"), settle=0)
     [taken] = measure({"a": Entrant(clock.taking(0.001, name="a"))}, timer, rounds=3).values()
     assert "".join(clock.calls) == "ea" * 4 and taken == pytest.approx(0.001)
 
@@ -120,7 +120,7 @@ def test_a_turn_waits_for_a_spinning_thread():
     try:
         while total[-1] < 2:
             pass
-        threads.let_rest()
+        threads.let_rest(0)
         assert total[-1] == len(rows)
     finally:
         done.set(), worker.join()
