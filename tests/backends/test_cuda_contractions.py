@@ -296,6 +296,15 @@ def test_linear_runs_on_the_library_that_is_forced(library, shown, rows):
     assert_is(done.result, wide(x) @ wide(weight).T + wide(bias) + wide(residual), torch.bfloat16)
 
 
+@pytest.mark.parametrize(("rows", "columns", "depth"), [(1, 3, 8), (8, 27, 1064), (13, 17, 136)])
+def test_few_rows_on_tensor_cores_stop_at_every_edge(rows, columns, depth):
+    x, weight = factors("ik,jk", torch.bfloat16, {"i": rows, "j": columns, "k": depth})
+    with ad.preferences(library="adapter"):
+        done = ad.explain(ops.linear, put(x, "cuda"), put(weight, "cuda"))
+    assert names(done) == ["adapter matmul_thin"]
+    assert_is(done.result, wide(x) @ wide(weight).T, torch.bfloat16)
+
+
 @pytest.mark.parametrize(
     ("bias", "residual", "activation", "expected"),
     [

@@ -79,6 +79,12 @@ def test_causal_with_grouped_heads(device, dtype, queries, keys):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("queries", [3, 70])
+def test_a_window_wider_than_a_tile_of_keys(device, dtype, queries):
+    check(device, *operands(dtype, 1, 2, 2, queries, 400, 64), window=200)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("queries", [1, 17])
 @pytest.mark.parametrize(
     ("head_size", "value_size"), [(1, 3), (20, 80), (128, 128), (192, 128), (256, 256), (576, 512)]

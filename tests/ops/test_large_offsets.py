@@ -71,8 +71,14 @@ def test_batched_matmul(device):
     x = randn(3, 16, 16, dtype=DTYPE)
     far = spread(x, device)
     assert_close(far @ far, x.double() @ x.double(), DTYPE, 1e-5)
-    # Here the stride itself is past 2^31.
-    assert_close(far[::2] @ far[::2], x[::2].double() @ x[::2].double(), DTYPE, 1e-5)
+
+
+@pytest.mark.sim
+def test_cublaslt_takes_a_batch_stride_past_2_to_the_31(device):
+    x = randn(3, 16, 16, dtype=DTYPE)
+    far = spread(x, device)[::2]
+    with ad.preferences(library="cublaslt"):
+        assert_close(far @ far, x[::2].double() @ x[::2].double(), DTYPE, 1e-5)
 
 
 @pytest.mark.parametrize("queries", [1, 16])

@@ -286,11 +286,13 @@ def test_threads_on_their_own_streams_share_one_recording(device):
 
 def test_a_recordings_memory_outlives_its_replay_on_another_stream(device):
     captured, x = ad.capture(lambda x: (x + 1) * x), ad.full(500, 2.0, device=device)
-    captured(x), captured(x)
-    with ad.placement(ad.Stream.create(device)):
-        result = captured(x)
+    first, second = ad.Stream.create(device), ad.Stream.create(device)
+    for stream in (first, first, second):
+        with ad.placement(stream):
+            result = captured(x)
     del captured
-    assert ad.zeros(500, device=device)[0].item() == 0
+    with ad.placement(first):
+        assert ad.zeros(500)[0].item() == 0
     assert result.tolist() == [6] * 500
 
 
