@@ -74,7 +74,7 @@ def test_an_op_gives_what_it_gives_our_tensors(name):
     for call in calls_of(name):
         expected = outcome(ad.ops, name, copied(call))
         for kind, convert in LIBRARIES.items():
-            if kind is not jax.Array or written_by(name) in ((), ("out",)):
+            if kind is not jax.Array or not (name.endswith("_") or "state" in written_by(name)):
                 with jax.enable_x64():
                     assert_same(outcome(ops, name, copied(call, convert)), expected, kind)
 

@@ -52,6 +52,10 @@ def opcheck(name, call, monkeypatch):
         patch.setattr("interop.ops._torch_calls._is_traced", lambda tensors: not seen)
         with torch.autograd.forward_ad.dual_level():  # No plan is used in this scope.
             call()
+    allclose = torch.allclose  # opcheck looks for writes with it, but it takes no float8.
+    monkeypatch.setattr(
+        torch, "allclose", lambda a, b, **how: allclose(a.double(), b.double(), **how)
+    )
     assert set(torch.library.opcheck(packet.default, seen[0]).values()) == {"SUCCESS"}
 
 
