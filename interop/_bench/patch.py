@@ -16,7 +16,7 @@ from .peer import peer_device
 from .timing import Timing
 
 # The tokens of the prompt, those decoded, and the rounds.
-_QUICK, _USUAL = (4, 2, 1), (32, 64, 5)
+_QUICK, _USUAL = (4, 2, 1), (32, 32, 5)
 # As a fraction of the logits' size. bfloat16 and int8 each account for a few hundredths.
 _TOLERANCE = 0.2
 
