@@ -4,13 +4,14 @@ import contextlib
 import ctypes
 import sys
 import types
+from unittest import mock
 
 import numpy as np
 import torch
 from cuda.bindings import driver
 
 from interop.ops import _torch_calls  # noqa: F401 - it must bind the real PyTorch
-from tests.simulator import arrays
+from tests.simulator import _cupy_cuda, arrays
 from tests.simulator import cupy as simulated_cupy
 
 
@@ -52,21 +53,22 @@ def _capture_in_simulator(function):
     """As `torch.cuda.graph` does: on a new stream, in the strictest mode, with its own pool."""
     cuda = simulated_cupy.cuda
     cuda.Device().synchronize()
-    pool, alloc = [cuda.alloc(1 << 20)], cuda.alloc
+    pool = [cuda.alloc(1 << 20)]
     cuda.Device().synchronize()
 
-    def from_pool(nbytes):
+    def from_pool(nbytes, kind):
         pool.append(pool[-1] + -(-nbytes // 512) * 512)
         return pool[-2]
 
     with cuda.Stream(non_blocking=True) as stream:
         strictest = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_GLOBAL
         arrays.checked(driver.cuStreamBeginCapture(stream.ptr, strictest))
-        cuda.alloc = from_pool
         try:
-            results = function()
+            # Plans keep `alloc` itself, which in CuPy asks whatever allocator is current.
+            with mock.patch.object(_cupy_cuda, "_allocate", from_pool):
+                results = function()
         finally:
-            cuda.alloc, ended = alloc, driver.cuStreamEndCapture(stream.ptr)
+            ended = driver.cuStreamEndCapture(stream.ptr)
     graph = arrays.checked(driver.cuGraphInstantiate(arrays.checked(ended), 0))
 
     def replay(keep=pool):
