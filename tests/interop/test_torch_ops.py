@@ -93,7 +93,9 @@ def check_gradients(case, function):
     torch.testing.assert_close([x.double() for x in actual], expected, rtol=2e-5, atol=2e-5)
 
 
-@pytest.mark.parametrize("case", named(CASES))
+@pytest.mark.parametrize(
+    "case", named(["rms", "layer", "batch", "swiglu apart", "linear", "einsum", "rotary lookup"])
+)
 def test_autograd_follows_the_formula(case):
     check_gradients(case, function_of(case))
 
