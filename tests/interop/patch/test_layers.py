@@ -9,11 +9,12 @@ from torch.nn import functional
 import adapter as ad
 from interop.transformers import _fused
 from interop.transformers._decoding import attend_to_cache
+from interop.transformers._formulas import Norm
 from interop.transformers._rotary import RotaryFunction
 from tests.interop.patch.models import assert_same, on_torch_devices
 
 # By architecture, the width of the tables for heads of 16.
-ROTARIES = {"llama": 16, "phi3": 8, "cohere": 16, "glm": 8, "gpt_oss": 8}
+ROTARIES = {"llama": 16, "olmo2": 16, "phi3": 8, "cohere": 16, "glm": 8, "gpt_oss": 8}
 
 
 def randn(*shapes, dtype=torch.float32):
@@ -70,6 +71,40 @@ def test_tables_that_need_a_gradient_get_it(ran):
     RotaryFunction(function)(q, k, cos.requires_grad_(), sin)[0].sum().backward()
     assert_same(cos.grad, q.sum(1))
     assert not ran
+
+
+def assert_near_in_bfloat16(actual, expected):
+    assert actual.dtype is ad.bfloat16
+    assert (theirs(actual).double() - expected).norm() < 6e-3 * expected.norm()
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("tokens", [1, 20])
+def test_a_norm_with_an_offset_and_rotary_with_wider_tables(tokens, device):
+    x, weight = randn((1, 2, tokens, 64), (64,), dtype=torch.bfloat16)
+    formula = Norm(False, 1e-3, (64,), "weight", offset=1)
+    normed = _fused.norm(ours(x, device), ours(weight, device), None, formula)
+    expected = functional.rms_norm(x.double(), (64,), 1 + weight.double(), 1e-3)
+    assert_near_in_bfloat16(normed, expected)
+    function, tables = rotary_case("olmo2")[0], randn((1, tokens, 64), (1, tokens, 64))
+    formula = RotaryFunction(function).derive(torch.bfloat16, torch.float32)
+    (turned,) = _fused.rotary(
+        ours(x, device), None, *[ours(t, device) for t in tables], formula, False
+    )
+    assert_near_in_bfloat16(turned, function(x.double(), x.double(), *tables)[0])
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("scheme", [None, "int8"])
+def test_a_gated_mlp(scheme, device):
+    x, *weights = randn((1, 1, 64), (96, 64), (96, 64), (64, 96), dtype=torch.bfloat16)
+    layers = [(ours(weight, device), None, None) for weight in weights]
+    if scheme:
+        layers = [(None, ad.ops.quantize_to_scheme(layer[0], scheme), None) for layer in layers]
+        weights = [theirs(layer[1].dequantize()) for layer in layers]
+    actual = _fused.mlp(ours(x, device), *layers[0], *layers[1], *layers[2], "silu", True)
+    x, gate, up, down = (each.double() for each in (x, *weights))
+    assert_near_in_bfloat16(actual, (functional.silu(x @ gate.T) * (x @ up.T)) @ down.T)
 
 
 def attended(q, k, v, mask):
