@@ -79,14 +79,16 @@ class HostTimer(Timer):
     """The wall clock, up to the return of `wait`. With `evict`, a turn is one call after it.
 
     A turn starts when other threads rest, or after `settle` seconds if the system does not tell.
-    With a `settle` of 0 it starts at once.
+    With a `settle` of 0 it starts at once. If there is nothing to wait for, a turn is timed in
+    laps and the median lap counts, which leaves out those in which another process had the core.
     """
 
     turn_seconds = 0.02
+    _LAPS = 21
 
     def __init__(
         self,
-        wait: Callable[[], object] = lambda: None,
+        wait: Callable[[], object] | None = None,
         evict: Callable[[], object] | None = None,
         settle: float = SETTLE_SECONDS,
     ) -> None:
@@ -100,16 +102,22 @@ class HostTimer(Timer):
         if self._settle:
             threads.let_rest(self._settle)
         waiting = threads.watch_waiting()
+        laps = 1 if self._wait else min(calls, self._LAPS)
         with entrant.scope():
             if not self._evict and (last is None or last.seconds < _LONG_CALL):
                 call()
-            self._wait()
-            start = perf_counter()
-            for _ in range(calls):
-                call()
-            self._wait()
-            seconds = perf_counter() - start
-        return Turn(seconds / calls, waiting=waiting())
+            seconds = statistics.median([self._lap(call, calls // laps) for _ in range(laps)])
+        return Turn(seconds, waiting=waiting())
+
+    def _lap(self, call: Callable[[], object], calls: int) -> float:
+        if wait := self._wait:
+            wait()
+        start = perf_counter()
+        for _ in range(calls):
+            call()
+        if wait:
+            wait()
+        return (perf_counter() - start) / calls
 
 
 class GpuTimer(Timer):
@@ -179,7 +187,7 @@ def measure(
     """
     turns: dict[str, list[Turn]] = {name: [] for name in entrants}
     last: dict[str, Turn] = {}
-    counts = dict.fromkeys(entrants, calls or 1)
+    counts, spent = dict.fromkeys(entrants, calls or 1), dict.fromkeys(entrants, 0.0)
 
     def take_turn(name: str, is_probe: bool = False) -> None:
         try:
@@ -190,14 +198,15 @@ def measure(
             on_failure(name, error)
             del turns[name]
             return
-        if is_probe:
-            counts[name] = timer.calls_for(last[name])
-        else:
+        if not is_probe:
             turns[name].append(last[name])
+            spent[name] += counts[name] * last[name].seconds
+        if calls is None:
+            # By its best turn so far: after one slow probe, short turns would give it an edge.
+            counts[name] = max(counts[name], timer.calls_for(last[name]))
 
     def has_had_enough(name: str) -> bool:
-        taken, spent = len(turns[name]), counts[name] * sum(turn.seconds for turn in turns[name])
-        return rounds is None and any(taken >= a and spent > b for a, b in _ENOUGH)
+        return rounds is None and any(len(turns[name]) >= a and spent[name] > b for a, b in _ENOUGH)
 
     with _no_collections():
         for name in entrants if calls is None else ():

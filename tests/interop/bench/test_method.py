@@ -83,6 +83,16 @@ def test_rounds_are_interleaved_and_threads_rest_before_each_turn(clock):
     assert timings["a"].samples == pytest.approx([0.001] * 3)
 
 
+def test_stalls_change_neither_the_length_of_a_turn_nor_its_time(clock):
+    def call():
+        is_stalled = len(clock.calls) % 7 == 2  # The probe is the first to stall.
+        clock.taking(0.05 if is_stalled else 2**-10, name="a")()
+
+    [taken] = measure({"a": Entrant(call)}, HostTimer(), rounds=4).values()
+    assert taken.samples == pytest.approx([2**-10] * 4)
+    assert list(map(len, "".join(clock.calls).split("rest"))) == [0, 2, 2, 22, 22, 22]
+
+
 def test_each_cold_call_follows_an_untimed_eviction(clock):
     timer = HostTimer(evict=clock.taking(1.0, name="e"), settle=0)
     [taken] = measure({"a": Entrant(clock.taking(0.001, name="a"))}, timer, rounds=3).values()
