@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..._core.arguments import Argument, Constant
-from ..._core.dtype import float32, int64
+from ..._core.dtype import DType, bfloat16, float32, int64
 from ..._core.experts import ChooseExperts, Experts, Scoring
 from ..._core.formula import IDENTITY
 from ..._core.layout import round_up
@@ -50,29 +50,32 @@ def lower_experts(work: Experts) -> None:
     arguments += [[runs.table for runs in groups.runs], [[*runs[1:]] for runs in groups.runs]]
     launch(program, kernels.sort_choices, arguments, items=1, work=8 * (choices + experts))
 
-    # It holds the experts' inputs, and then their results.
-    rows = _matrix(program, choices, hidden)
+    # One matrix holds the experts' inputs and then their results, unless tiles can pair the inputs.
+    inputs = rows = _matrix(program, choices, hidden)
+    if groups.wants_pairs:
+        inputs = _matrix(program, choices, hidden, bfloat16)
     before, after = (work.weights, None) if work.weighs_input else (None, work.weights)
-    arguments = [[top_k, hidden], rows, work.x, places, before]
+    arguments = [[top_k, hidden], inputs, work.x, places, before]
     launch(program, kernels.spread_tokens, arguments, items=tokens, work=rows.numel)
 
     inner = _matrix(program, choices, width)
     if joined := work.up and _joined_columns(work.first, work.up):
         both = _matrix(program, choices, 2 * width)
-        groups.multiply(both, rows, [joined], IDENTITY)
+        groups.multiply(both, inputs, [joined], IDENTITY)
         halves = (both.narrow(1, start, width, 2) for start in (0, 1))
         program.map(inner, work.activation, *halves, compute=float32)
     else:
-        groups.multiply(inner, rows, [*filter(None, (work.first, work.up))], work.activation)
+        groups.multiply(inner, inputs, [*filter(None, (work.first, work.up))], work.activation)
     groups.multiply(rows, inner, [work.down], IDENTITY)
 
     arguments = [[top_k, hidden], work.out, rows, places, after, work.shared]
     launch(program, kernels.combine_experts, arguments, items=tokens, work=rows.numel)
 
 
-def _matrix(program: Program, rows: int, width: int) -> Value:
+def _matrix(program: Program, rows: int, width: int, dtype: DType = float32) -> Value:
     """Rows are a cache line longer than they need be, so that they fall into different sets."""
-    return program.empty((rows, round_up(width, 16) + 16), float32).narrow(1, 0, width)
+    line = 64 // dtype.itemsize
+    return program.empty((rows, round_up(width, line) + line), dtype).narrow(1, 0, width)
 
 
 def _joined_columns(gate: Projection, up: Projection) -> Projection | None:

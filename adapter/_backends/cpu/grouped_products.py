@@ -6,6 +6,7 @@ experts with few, which runs at the speed of memory, and one in register tiles f
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -23,7 +24,7 @@ from ..._kernels.cpu.matmul import FEW_ROWS
 from ..._kernels.cpu.target import TILE_ROWS, WIDE
 from .launch import launch, scratch_for, thread_count
 from .matmul import block_size
-from .quantized import choose_method, projection_argument
+from .quantized import choose_method, projection_argument, takes_pairs
 
 # Up to this many rows, it costs less to read the weights again than to pack them into panels.
 _MOST_STREAMED = 3 * FEW_ROWS
@@ -58,9 +59,11 @@ class Groups:
         self._choices, self._busy_experts = choices, min(experts, choices)
         # Decoding to floats is too slow to repeat.
         decodes = isinstance(work.first.weight, Quantized) and not work.int8_activations
-        few = FEW_ROWS if decodes else _MOST_STREAMED
+        pairs = not work.weighs_input and takes_pairs(work.first.weight, work.x)
+        few = FEW_ROWS if decodes or pairs else _MOST_STREAMED
         # Repeated ids can give an expert more rows than there are tokens. It then has several runs.
         limits = [(1, choices, min(tokens, FEW_ROWS))]
+        self.wants_pairs = pairs and tokens > few
         if tokens > few:
             tallest = min(round_up(tokens, TILE_ROWS), _TALLEST_RUN)
             limits = [(1, few, FEW_ROWS), (few + 1, choices, tallest)]
@@ -80,7 +83,9 @@ class Groups:
         def block_columns(limit: int) -> int:
             return block_size(columns, limit, WIDE, self._busy_experts, workers)
 
-        plan = self._quantized if isinstance(weight, Quantized) else self._dense
+        plan = (
+            functools.partial(self._quantized, a) if isinstance(weight, Quantized) else self._dense
+        )
         for table, _, _, height in self.runs:
             product = plan(projections, height, workers, block_columns)
             blocks = ceil_div(columns, product.block_columns)
@@ -113,14 +118,19 @@ class Groups:
         return _Product(matmul.matmul_accumulate, operands, count, [count])
 
     def _quantized(
-        self, projections: list[Projection], height: int, workers: int, block_columns: _Cut
+        self,
+        a: Value,
+        projections: list[Projection],
+        height: int,
+        workers: int,
+        block_columns: _Cut,
     ) -> _Product:
         weight = projections[0].weight
         assert isinstance(weight, Quantized)
         # Decoding is most of the work, and rows that a kernel takes at once but lacks are wasted.
         usual = min(height, self._choices // self._busy_experts + 1)
         rows = usual if height <= FEW_ROWS else height
-        method = choose_method(weight, rows, self._int8_activations)
+        method = choose_method(weight, a, rows, self._int8_activations)
         count = block_columns(method.max_columns)
         scratch = scratch_for(self._program, workers, method.scratch_floats)
         options: list[Argument] = [[method.block_rows, count], scratch, *method.options]

@@ -6,11 +6,12 @@ from collections.abc import Callable
 from typing import Any
 
 from ..._core.arguments import Argument, Constant
+from ..._core.dtype import bfloat16
 from ..._core.layout import ceil_div, round_up
 from ..._core.primitives import Matmul
 from ..._core.products import halves_for
 from ..._kernels.cpu import matmul as kernels
-from ..._kernels.cpu.target import TILE_ROWS, WIDE
+from ..._kernels.cpu.target import MULTIPLIES_PAIRS, TILE_ROWS, WIDE
 from ..rows import Rows
 from .launch import launch, scratch_for, thread_count
 
@@ -19,6 +20,8 @@ BLOCK_ROWS = 264
 BLOCK_COLUMNS = 256
 # `matmul_accumulate` adds term by term, which loses accuracy on longer sums than this.
 _MAX_RUNNING_SUM = 1 << 15
+# Tiles that take pairs win sooner.
+_FEW_PAIRED_ROWS = 9
 
 
 def lower_matmul(work: Matmul) -> None:
@@ -39,7 +42,9 @@ def lower_matmul(work: Matmul) -> None:
     cost = batch.count * b.shape[-1] * depth * ceil_div(rows, 4)
     workers = thread_count(cost)
 
-    if rows <= kernels.FEW_ROWS and (b_is_transposed or depth <= _MAX_RUNNING_SUM):
+    pairs = MULTIPLIES_PAIRS and a.dtype is b.dtype is bfloat16 and columns >= WIDE
+    few = _FEW_PAIRED_ROWS if pairs else kernels.FEW_ROWS
+    if rows <= few and (b_is_transposed or depth <= _MAX_RUNNING_SUM):
         block_columns = block_size(columns, kernels.MAX_COLUMNS, WIDE, batch.count, workers)
         items = batch.count * ceil_div(columns, block_columns)
         arguments.append(block_columns)

@@ -6,20 +6,22 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ..._core.arguments import Argument, Constant
+from ..._core.dtype import bfloat16
 from ..._core.layout import ceil_div, round_up
 from ..._core.quantized import Dequantize, Projection, Quantized, QuantizedMatmul
+from ..._core.value import Value
 from ..._kernels.cpu import quantized_matmul as kernels
 from ..._kernels.cpu.dequantize import PIECE, dequantize
 from ..._kernels.cpu.encodings import FORMATS, STEP
 from ..._kernels.cpu.entry import Kernel
 from ..._kernels.cpu.matmul import LEFT_STRIDE, MAX_COLUMNS
 from ..._kernels.cpu.quantized_rows import Reach
-from ..._kernels.cpu.target import TILE_ROWS, WIDE
+from ..._kernels.cpu.target import MULTIPLIES_PAIRS, TILE_ROWS, WIDE
 from ..rows import Rows
 from .launch import launch, scratch_for, thread_count
 from .matmul import BLOCK_COLUMNS, BLOCK_ROWS, block_size
 
-# More rows than these are faster in float32 tiles.
+# More rows than these are faster in tiles.
 _FEW_ROWS, _MOST_SMALL_INTEGER_ROWS = 8, 96
 
 
@@ -65,7 +67,7 @@ def lower_quantized_matmul(work: QuantizedMatmul) -> None:
     projections = [first] if up is None else [first, up]
     cost = len(projections) * columns * weight.width * ceil_div(rows, 4)
     workers = thread_count(cost)
-    method = choose_method(weight, rows, int8_activations)
+    method = choose_method(weight, x, rows, int8_activations)
     row_blocks = ceil_div(rows, method.block_rows)
     block_columns = block_size(columns, method.max_columns, WIDE, row_blocks, workers)
     items = row_blocks * ceil_div(columns, block_columns)
@@ -98,11 +100,20 @@ class Method(NamedTuple):
     options: list[Argument]
 
 
-def choose_method(weight: Quantized, rows: int, int8_activations: bool) -> Method:
+def takes_pairs(weight: Value | Quantized, x: Value) -> bool:
+    """Whether tiles multiply these two terms at a time."""
+    if not isinstance(weight, Quantized):
+        return MULTIPLIES_PAIRS and x.dtype is weight.dtype is bfloat16
+    facts = weight.encoding, _reach(weight), bool(weight.zero_points)
+    return MULTIPLIES_PAIRS and x.dtype is bfloat16 and kernels.pairs_with_bfloat16(*facts)
+
+
+def choose_method(weight: Quantized, x: Value, rows: int, int8_activations: bool) -> Method:
     """How to multiply that many rows. The method is right for any other number, too."""
     numbers = FORMATS[weight.encoding].numbers
     in_int8 = int8_activations and bool(numbers.integers) and _reach(weight) is not Reach.ANY
-    if rows > (_MOST_SMALL_INTEGER_ROWS if in_int8 and numbers.offset is not None else _FEW_ROWS):
+    beats_tiles = in_int8 and numbers.offset is not None and not takes_pairs(weight, x)
+    if rows > (_MOST_SMALL_INTEGER_ROWS if beats_tiles else _FEW_ROWS):
         height = block_size(rows, BLOCK_ROWS, TILE_ROWS, 1, 1)
         floats = height * (LEFT_STRIDE + 2 * BLOCK_COLUMNS + kernels.PADDING)
         return Method(kernels.quantized_tiles, height, BLOCK_COLUMNS, floats, [])

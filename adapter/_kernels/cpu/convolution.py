@@ -26,7 +26,7 @@ from .language import (
     while_,
 )
 from .maths import evaluate
-from .matmul import count_blocks, matmul_blocked
+from .matmul import Packing, count_blocks, matmul_blocked
 from .target import WIDE
 from .tile import panel_rows
 from .windows import ROWS, block
@@ -123,4 +123,6 @@ def convolve_by_tiles(
 
     blocking = (block_columns, block_rows, scratch)
     operands = out, weight, staged, bias, epilogue
-    matmul_blocked(task, batch, sizes, *operands, *blocking, True, pack=pack, b_holds=x_dtype)
+    matmul_blocked(
+        task, batch, sizes, *operands, *blocking, True, packing=Packing(pack, holds=x_dtype)
+    )

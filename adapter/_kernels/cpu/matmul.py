@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from ..._core import dtype as dtypes
 from ..._core.formula import Formula
-from . import bfloat16
 from .arrays import Array, Span, Task, float_matrix, spans, stack_matrix
 from .language import (
     F32,
@@ -22,12 +21,21 @@ from .language import (
     loop,
     select,
     smaller,
-    when,
-    while_,
 )
 from .maths import evaluate, lane_sum
 from .target import LANES, MULTIPLIES_PAIRS, TILE_ROWS, WIDE
-from .tile import ROWS_AHEAD, copy_rows, has_tiny, multiply_tile, pack_rows, pack_transposed
+from .tile import (
+    ROWS_AHEAD,
+    UNROLL,
+    Scales,
+    Upcoming,
+    add_tiles,
+    copy_rows,
+    has_tiny,
+    locate_transposed,
+    pack_rows,
+    pack_transposed,
+)
 
 FEW_ROWS = 12
 MAX_COLUMNS = 512
@@ -35,9 +43,6 @@ DEPTH_BLOCK = 256
 # One cache line more, so that the rows of a tile fall into different cache sets.
 LEFT_STRIDE = DEPTH_BLOCK + 16
 _STREAMS = 4
-_UNROLL = 4
-# The last rows go in lower tiles, where such still have enough sums to hide their latency.
-_LOW_TILE_ROWS = 4 if TILE_ROWS == 12 else TILE_ROWS
 _PREFETCH_BYTES = 512
 
 Up = list[Array | None] | None
@@ -49,6 +54,14 @@ class Half(NamedTuple):
     matrix: Array
     addends: list[Array]
     sums: Array
+
+
+class Packing(NamedTuple):
+    """How panels are made, as by `pack_transposed`, and a dtype that holds their numbers."""
+
+    pack: Callable[..., Scales | None]
+    locate: Callable[..., Upcoming | None] = lambda *_: None
+    holds: dtypes.DType | None = None
 
 
 def matmul_dot(
@@ -153,16 +166,13 @@ def matmul_blocked(
     b_is_transposed: bool,
     residual: Array | None = None,
     up: Up = None,
-    pack: Callable[..., None] | None = None,
-    b_holds: dtypes.DType | None = None,
+    packing: Packing | None = None,
 ) -> None:
     """Many rows. An item is a block of the result, whose sums and rows of `a` stay in the L2 cache
-    while one panel of `b` at a time sits in L1. A row of sums has `block_columns` for each half.
-
-    Where `pack` makes the panels, `b_holds` is a dtype in which their values are exact.
-    """
+    while one panel of `b` at a time sits in L1. A row of sums has `block_columns` for each half."""
     rows, columns, depth = sizes
-    pack = pack or (pack_transposed if b_is_transposed else pack_rows)
+    usual = Packing(pack_transposed, locate_transposed) if b_is_transposed else Packing(pack_rows)
+    pack, locate, b_holds = packing or usual
     left = float_matrix(scratch.row(task.worker).pointer, LEFT_STRIDE)
     all_sums, stride = left.row(block_rows), block_columns * (2 if up else 1) + 16
     halves = _halves(
@@ -170,25 +180,29 @@ def matmul_blocked(
     )
     held = {a.dtype, *(b_holds or half.matrix.dtype for half in halves)}
     paired = MULTIPLIES_PAIRS and held == {dtypes.bfloat16}
-    panel = stack_matrix(DEPTH_BLOCK, WIDE)
+    panel, terms = stack_matrix(DEPTH_BLOCK, WIDE), DEPTH_BLOCK << paired
     block_counts = count_blocks(columns, block_columns), count_blocks(rows, block_rows)
     for *index, column_block, row_block in task.indices(*batch, *block_counts):
         top, first = row_block * block_rows, column_block * block_columns
         height, count = smaller(block_rows, rows - top), smaller(block_columns, columns - first)
         _clear_rows(left, height, count_blocks(height, TILE_ROWS) * TILE_ROWS, DEPTH_BLOCK)
-        for start in loop(0, depth, DEPTH_BLOCK << paired):
-            deep = smaller(DEPTH_BLOCK << paired, depth - start)
+        for start in loop(0, depth, terms):
+            deep = smaller(terms, depth - start)
             filled = count_blocks(deep, 1 + paired)
-            padded = count_blocks(filled, _UNROLL) * _UNROLL
+            padded = count_blocks(filled, UNROLL) * UNROLL
             copy_rows(left, a.at(*index), top, height, start, deep, paired)
             left_is_tiny = has_tiny(left, height, filled) if paired else None
             for matrix, _, sums in halves:
                 right = matrix.at(*index)
                 for column in loop(0, count, WIDE):
-                    pack(panel, right, first + column, columns, start, deep, paired)
+                    scales = pack(panel, right, first + column, columns, start, deep, paired)
                     _clear_rows(panel, filled, padded, WIDE)
                     part = Array(sums.first.skip(column), sums.strides)
-                    _add_tiles(part, left, panel, height, padded, start.equals(0), left_is_tiny)
+                    is_last = column + WIDE >= count
+                    following = select(is_last, 0, column + WIDE), select(is_last, terms, 0)
+                    upcoming = locate(right, first + following[0], start + following[1], terms)
+                    rest = start.equals(0), left_is_tiny, scales, upcoming
+                    add_tiles(part, left, panel, height, padded, *rest)
         finish_block(halves, out, index, epilogue, top, height, first, count)
 
 
@@ -199,38 +213,6 @@ def _halves(first: list[Array | None], up: Up, sums: Callable[[int], Array]) -> 
 
 def _few_sums(_: int) -> Array:
     return stack_matrix(FEW_ROWS, MAX_COLUMNS)
-
-
-def _add_tiles(
-    sums: Array,
-    left: Array,
-    panel: Array,
-    height: Reg,
-    depth: Reg,
-    is_first: Reg,
-    left_is_tiny: Reg | None,
-) -> None:
-    """sums += left @ panel. They are paired if `left_is_tiny` is given."""
-
-    def add_tile(top: Reg, rows: int, unroll: int, add: Callable[[Reg, Reg, Reg], Reg]) -> None:
-        zeros, lefts = [constant(0, F32, WIDE)] * rows, [left.row(top + i) for i in range(rows)]
-        tile = multiply_tile(zeros, lambda i, k: lefts[i].get(k), panel, depth, unroll, add)
-        for i, partial in enumerate(tile):
-            row = sums.row(top + i)
-            row.store(Span(0), select(is_first, partial, row.load(Span(0)) + partial))
-
-    done, add = Variable(0), fma if left_is_tiny is None else bfloat16.add_products
-    if left_is_tiny is not None:
-        with when(left_is_tiny | has_tiny(panel, depth, WIDE), rarely=True):
-            for top in loop(0, height, _LOW_TILE_ROWS):
-                add_tile(top, _LOW_TILE_ROWS, 1, bfloat16.add_products_exactly)
-            done.value = height
-    with while_(lambda: done.value + (TILE_ROWS - _LOW_TILE_ROWS) < height):
-        add_tile(done.value, TILE_ROWS, _UNROLL, add)
-        done.value += TILE_ROWS
-    if _LOW_TILE_ROWS < TILE_ROWS:
-        for top in loop(done.value, height, _LOW_TILE_ROWS):
-            add_tile(top, _LOW_TILE_ROWS, 1, add)
 
 
 def finish_block(

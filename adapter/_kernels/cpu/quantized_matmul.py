@@ -8,33 +8,48 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from ..._core.dtype import float32
+from ..._core.dtype import bfloat16, float32
 from ..._core.formula import Formula
+from ..._core.quantized import Encoding
 from .arrays import Array, Row, Task, float_matrix, stack_matrix
 from .encodings import STEP, WORDS
 from .language import (
     F32,
+    I16,
+    I32,
     Operand,
     Reg,
     Variable,
     constant,
     integer,
     loop,
+    pick,
     select_fields,
     smaller,
+    store,
     when,
 )
 from .maths import lane_sum
-from .matmul import LEFT_STRIDE, MAX_COLUMNS, Half, count_blocks, finish_block, matmul_blocked
+from .matmul import (
+    DEPTH_BLOCK,
+    LEFT_STRIDE,
+    MAX_COLUMNS,
+    Half,
+    Packing,
+    count_blocks,
+    finish_block,
+    matmul_blocked,
+)
 from .quantized_factors import add_float_products, add_int8_products, prepare
 from .quantized_rows import QuantizedArray, Reach, steps
 from .target import WIDE
-from .tile import pack_transposed
+from .tile import SCALE_STEP, Scales, Upcoming, pack_transposed
 
 DOT_ROWS = 16
 # A cache line, so that the rows of a matrix fall into different cache sets.
 PADDING = 16
 _SUMS_STRIDE = MAX_COLUMNS + PADDING
+_NOT_IN_PAIRS = (Encoding.NF4, Encoding.Q4_K, Encoding.Q5_K, Encoding.Q6_K)
 
 
 class Linear(NamedTuple):
@@ -143,13 +158,13 @@ def quantized_tiles(
     (weight, bias), up = halves[0], halves[1] if halves[1:] else None
     (rows, columns), (height, count) = sizes, block_sizes
     extents, row_blocks = [rows, columns, weight.width], count_blocks(rows, height)
+    holds = bfloat16 if all(_can_pair(half.weight) for half in halves) else float32
+    packing = Packing(_decode_panel, _locate_codes, holds)
     for row_block, column_block in task.indices(row_blocks, count_blocks(columns, count)):
         item = column_block * row_blocks + row_block
         own = Task(item, item + 1, task.worker)
         operands = out, x, weight, bias, epilogue, count, height, scratch
-        matmul_blocked(
-            own, [], extents, *operands, True, up=up, pack=_decode_panel, b_holds=float32
-        )
+        matmul_blocked(own, [], extents, *operands, True, up=up, packing=packing)
 
 
 def _decode_panel(
@@ -159,10 +174,53 @@ def _decode_panel(
     row_count: Reg,
     start: Reg,
     depth: Reg,
-    _: bool,
-) -> None:
+    paired: bool,
+) -> Scales | None:
     """As `pack_transposed`."""
-    decoded, count = stack_matrix(WIDE, LEFT_STRIDE), smaller(WIDE, row_count - first_row)
+    count = smaller(WIDE, row_count - first_row)
+    decoded = stack_matrix(WIDE, LEFT_STRIDE)
+    if paired:
+        scales = _decode_pairs(decoded, weight, first_row, count, start, depth)
+        pack_transposed(panel, decoded, integer(0), count, 0, count_blocks(depth, 2))
+        return scales
     for i in loop(0, count):
         weight.at(first_row + i).decode(decoded.row(i), start, depth)
     pack_transposed(panel, decoded, integer(0), count, 0, depth)
+    return None
+
+
+def _locate_codes(weight: QuantizedArray, first_row: Reg, start: Reg, depth: int) -> Upcoming:
+    values, nbytes = weight.format.block
+    first = weight.codes.row(first_row).pointer + start // values * nbytes
+    return Upcoming(first, weight.codes.strides[0], depth // values * nbytes)
+
+
+def _can_pair(weight: QuantizedArray) -> bool:
+    return pairs_with_bfloat16(weight.encoding, weight.reach, bool(weight.zero_points))
+
+
+def pairs_with_bfloat16(encoding: Encoding, reach: Reach, has_zero_points: bool) -> bool:
+    """Whether each value is a bfloat16 number times a scale that half a step shares."""
+    return encoding not in _NOT_IN_PAIRS and reach is not Reach.ANY and not has_zero_points
+
+
+def _decode_pairs(
+    target: Array, weight: QuantizedArray, first_row: Reg, count: Reg, start: Reg, depth: Reg
+) -> Scales:
+    """The numbers of these rows, whose scales are left for the sums of products."""
+    scales = stack_matrix(DEPTH_BLOCK // SCALE_STEP, WIDE)
+    for i in loop(0, count):
+        row = weight.at(first_row + i)
+        for position, (step,) in steps([row], start, start + depth):
+            terms = list(row.terms(step, in_order=True))
+            for half, own in enumerate((terms[:4], terms[4:])):
+                k = (position - start) // 2 + half * SCALE_STEP
+                halves = [each.numbers.bits_as(I32).regrouped(I16) for each in own]
+                store(target.row(i).address(k), pick(halves, range(1, STEP, 2)))
+                scales.row(k // SCALE_STEP).set(i, own[0].scale.lane(0))
+        with when(depth % 2 > 0):  # The last pair's other code belongs to no value.
+            store(target.row(i).pointer + depth * 2, constant(0, I16))
+    if weight.reach is Reach.ROW:
+        return Scales(scales, DEPTH_BLOCK)
+    has_long_runs = weight.scales and weight.reach is Reach.STEPS
+    return Scales(scales, weight.values_per_scale // 2 if has_long_runs else SCALE_STEP)

@@ -7,6 +7,7 @@ Where both are `paired`, each element is two bfloat16 terms, and a tile's depth 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 from ..._core.arguments import Access
 from . import bfloat16
@@ -22,15 +23,48 @@ from .language import (
     fma,
     integer,
     loop,
+    prefetch,
     select,
     smaller,
     when,
+    while_,
 )
 from .maths import transpose
-from .target import LANES, WIDE
+from .target import LANES, TILE_ROWS, WIDE
 
 # A block's rows are too short for the hardware prefetcher.
 ROWS_AHEAD = 4
+UNROLL = 4
+# The last rows go in lower tiles, where such still have enough sums to hide their latency.
+_LOW_TILE_ROWS = 4 if TILE_ROWS == 12 else TILE_ROWS
+SCALE_STEP = 16
+
+_AddProducts = Callable[[Reg, Reg, Reg], Reg]
+
+
+class Scales(NamedTuple):
+    """Row k of a panel lacks the factors `rows[k // SCALE_STEP]`, which stay for `run` rows."""
+
+    rows: Array
+    run: Operand
+
+
+class Upcoming(NamedTuple):
+    """The next panel's source, which tiles prefetch: `nbytes` of each of WIDE rows."""
+
+    first: Reg
+    stride: Operand
+    nbytes: int
+
+    def fetch(self, turn: Variable) -> None:
+        """The next share. Larger ones would come faster than memory delivers, and stall."""
+        share = min(self.nbytes, 8 * WIDE)
+        per_row = -(-self.nbytes // share)
+        with when(turn.value < WIDE * per_row):
+            start = self.first + turn.value // per_row * self.stride + turn.value % per_row * share
+            for line in range(0, share, 64):
+                prefetch(start + line)
+            turn.value += 1
 
 
 def multiply_tile(
@@ -39,16 +73,66 @@ def multiply_tile(
     panel: Array,
     depth: Operand,
     unroll: int = 1,
-    add_products: Callable[[Reg, Reg, Reg], Reg] = fma,
+    add_products: _AddProducts = fma,
+    meanwhile: Callable[[], object] = lambda: None,
 ) -> list[Reg]:
     """initial[r] + the sum over k of left(r, k) * panel[k]. `unroll` must divide `depth`."""
     sums = [Variable(vector) for vector in initial]
     for first in loop(0, depth, unroll):
+        meanwhile()
         for step in range(unroll):
             right = panel.row(first + step).load(Span(0))
             for row, total in enumerate(sums):
                 total.value = add_products(left(row, first + step), right, total.value)
     return [total.value for total in sums]
+
+
+def add_tiles(
+    sums: Array,
+    left: Array,
+    panel: Array,
+    height: Reg,
+    depth: Reg,
+    is_first: Reg,
+    left_is_tiny: Reg | None,
+    scales: Scales | None,
+    upcoming: Upcoming | None,
+) -> None:
+    """sums += left @ panel. They are paired if `left_is_tiny` is given."""
+    turn = Variable(0)
+
+    def add_tile(top: Reg, rows: int, unroll: int, add: _AddProducts) -> None:
+        for k in loop(0, depth, scales.run) if scales else [integer(0)]:
+            lefts = Array(left.row(top).skip(k), left.strides)
+            tile = multiply_tile(
+                [constant(0, F32, WIDE)] * rows,
+                lambda i, term, lefts=lefts: lefts.row(i).get(term),  # type: ignore[misc]
+                Array(panel.row(k), panel.strides),
+                smaller(depth - k, scales.run) if scales else depth,
+                unroll,
+                add,
+                lambda: upcoming.fetch(turn) if upcoming and rows == TILE_ROWS else None,
+            )
+            scale = scales.rows.row(k // SCALE_STEP).load(Span(0)) if scales else 1.0
+            for i, partial in enumerate(tile):
+                row = sums.row(top + i)
+                earlier = select(is_first & k.equals(0), -0.0, row.load(Span(0)))
+                row.store(Span(0), fma(partial, scale, earlier))
+
+    done, add = Variable(0), fma if left_is_tiny is None else bfloat16.add_products
+    if left_is_tiny is not None:
+        # The numbers of quantized weights are never tiny.
+        is_tiny = left_is_tiny if scales else left_is_tiny | has_tiny(panel, depth, WIDE)
+        with when(is_tiny, rarely=True):
+            for top in loop(0, height, _LOW_TILE_ROWS):
+                add_tile(top, _LOW_TILE_ROWS, 1, bfloat16.add_products_exactly)
+            done.value = height
+    with while_(lambda: done.value + (TILE_ROWS - _LOW_TILE_ROWS) < height):
+        add_tile(done.value, TILE_ROWS, UNROLL, add)
+        done.value += TILE_ROWS
+    if _LOW_TILE_ROWS < TILE_ROWS:
+        for top in loop(done.value, height, _LOW_TILE_ROWS):
+            add_tile(top, _LOW_TILE_ROWS, 1, add)
 
 
 def pack_transposed(
@@ -72,6 +156,14 @@ def pack_transposed(
         for span in spans(0, depth, LANES << paired):
             for k, column in enumerate(transpose([_read(row, span, paired) for row in rows])):
                 panel.row(span.start // (1 + paired) + k).store(Span(half, LANES), column)
+
+
+def locate_transposed(source: Array, first_row: Reg, start: Reg, depth: int) -> Upcoming | None:
+    """What `pack_transposed` will read."""
+    row, size = source.row(first_row), source.dtype.itemsize
+    if row.access is not Access.DENSE:
+        return None
+    return Upcoming(row.address(start), source.strides[0] * size, depth * size)
 
 
 def pack_rows(
