@@ -8,9 +8,10 @@ import torch
 import torch.nn.functional as F
 
 import adapter as ad
-from tests.support import assert_equal, get, put, randn, sweep
+from tests.ops.encoded import multiply, random_weight
+from tests.support import FLOAT32_NOISE, assert_close, assert_equal, get, put, randn, sweep
 
-BF16 = torch.bfloat16
+BF16, FULL = torch.bfloat16, pytest.mark.full
 
 
 def whole(*shape, dtype=BF16, seed=0):
@@ -66,3 +67,13 @@ def test_a_convolution_with_an_odd_number_of_terms(channels):
     x, weight = whole(2, channels, 9, 11), whole(17, channels, 3, 3)
     expected = F.conv2d(x.double(), weight.double(), padding=1).to(BF16)
     assert_equal(ad.ops.conv2d(x, weight, padding=1), expected)
+
+
+@pytest.mark.parametrize("run", [128, *(pytest.param(n, marks=FULL) for n in (32, 1024, None))])
+def test_scales_meet_the_sums_of_their_own_codes(run):
+    for width, size in [(65, 1), (513, 1), (1101, 1), (1101, 2.0**-70)]:
+        weight = random_weight("int4", (37, width), run)
+        x = randn(17, width, dtype=BF16) * size
+        expected = x.double() @ weight.values().double().T
+        actual = multiply(x, weight, "cpu", layout="offset")
+        assert_close(actual, expected, BF16, FLOAT32_NOISE * expected.abs().max().item())

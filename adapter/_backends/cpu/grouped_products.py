@@ -112,7 +112,9 @@ class Groups:
             options: list[Argument] = [count, height, scratch, Constant(by_rows)]
             return _Product(matmul.matmul_blocked, operands, count, options)
         if by_rows:
-            count, rows_at_once = block_columns(_DOT_COLUMNS), Constant(1 if height == 1 else 3)
+            count = block_columns(_DOT_COLUMNS)
+            most = 3 if height <= 3 else matmul.MOST_AT_ONCE
+            rows_at_once = Constant(1 if height == 1 else most)
             return _Product(matmul.matmul_dot, operands, count, [count, rows_at_once])
         count = block_columns(matmul.MAX_COLUMNS)
         return _Product(matmul.matmul_accumulate, operands, count, [count])

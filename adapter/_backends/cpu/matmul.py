@@ -49,7 +49,7 @@ def lower_matmul(work: Matmul) -> None:
         items = batch.count * ceil_div(columns, block_columns)
         arguments.append(block_columns)
         if b_is_transposed:
-            arguments.append(Constant(ceil_div(rows, ceil_div(rows, 3))))
+            arguments.append(Constant(ceil_div(rows, ceil_div(rows, kernels.MOST_AT_ONCE))))
         kernel = kernels.matmul_dot if b_is_transposed else kernels.matmul_accumulate
         launch(out.program, kernel, [*arguments, *last], items=items, work=cost)
         return

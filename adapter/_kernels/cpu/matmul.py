@@ -5,7 +5,8 @@ In a gated product, `up` is the matrix, the bias and the residual of the epilogu
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import product
 from typing import NamedTuple
 
 from ..._core import dtype as dtypes
@@ -18,11 +19,12 @@ from .language import (
     Variable,
     constant,
     fma,
+    integer,
     loop,
     select,
     smaller,
 )
-from .maths import evaluate, lane_sum
+from .maths import evaluate, lane_sum, lane_sums
 from .target import LANES, MULTIPLIES_PAIRS, TILE_ROWS, WIDE
 from .tile import (
     ROWS_AHEAD,
@@ -38,6 +40,8 @@ from .tile import (
 )
 
 FEW_ROWS = 12
+# The most of those that `matmul_dot` has registers for.
+MOST_AT_ONCE = 4 if TILE_ROWS == 12 else 3
 MAX_COLUMNS = 512
 DEPTH_BLOCK = 256
 # One cache line more, so that the rows of a tile fall into different cache sets.
@@ -85,6 +89,7 @@ def matmul_dot(
     rows, columns, depth = sizes
     halves = _halves([weight, bias, residual], up, _few_sums)
     lanes, each = WIDE if rows_at_once == 1 else LANES, _STREAMS // len(halves)
+    pace = count_blocks(integer(lanes), count_blocks(rows, rows_at_once))
     for *index, block in task.indices(*batch, count_blocks(columns, block_columns)):
         first = block * block_columns
         count = smaller(block_columns, columns - first)
@@ -93,20 +98,37 @@ def matmul_dot(
             places = [smaller(step + stream * apart, count - 1) for stream in range(each)]
             chosen = [(half, column) for half in halves for column in places]
             streams = [half.matrix.row(*index, first + column) for half, column in chosen]
+            fetched = Variable(0)
             for top in loop(0, rows, rows_at_once):
                 taken = [smaller(top + i, rows - 1) for i in range(rows_at_once)]
                 dots = [[Variable(constant(0, F32, lanes)) for _ in streams] for _ in taken]
                 for span in spans(0, depth, lanes):
                     lefts = [a.row(*index, row).load(span) for row in taken]
                     for j, stream in enumerate(streams):
-                        stream.prefetch(span, _PREFETCH_BYTES)
+                        if rows_at_once == 1:
+                            stream.prefetch(span, _PREFETCH_BYTES)
+                        else:  # The passes over a row share out the fetching of the next one.
+                            coming = stream.moved(integer(chosen[j][0].matrix.strides[-1]))
+                            coming.prefetch(Span(fetched.value, lanes), 0)
                         right = stream.load(span)
                         for left, totals in zip(lefts, dots, strict=True):
                             totals[j].value = fma(left, right, totals[j].value)
-                for row, totals in zip(taken, dots, strict=True):
-                    for (half, column), total in zip(chosen, totals, strict=True):
-                        half.sums.row(row).set(column, lane_sum(total.value))
+                    fetched.value += pace
+                found = _sums_of_lanes([total.value for totals in dots for total in totals])
+                for (row, (half, column)), total in zip(product(taken, chosen), found, strict=True):
+                    half.sums.row(row).set(column, total)
         finish_block(halves, out, index, epilogue, 0, rows, first, count)
+
+
+def _sums_of_lanes(vectors: list[Reg]) -> Iterator[Reg]:
+    """Many vectors share their shuffles."""
+    if vectors[0].lanes > LANES:
+        yield from map(lane_sum, vectors)
+        return
+    for first in range(0, len(vectors), LANES):
+        group = vectors[first : first + LANES]
+        joined = lane_sums(group + group[-1:] * (LANES - len(group)))
+        yield from map(joined.lane, range(len(group)))
 
 
 def matmul_accumulate(
