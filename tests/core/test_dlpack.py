@@ -58,8 +58,11 @@ def test_numpy_layouts(source, wrap):
     ours = ad.from_dlpack(wrap(source))
     assert (ours + 1).tolist() == (source + 1).tolist()
     exported = [np.from_dlpack(ours, copy=False)] if min(source.strides, default=0) >= 0 else []
+    assert ours.numpy().flags.writeable == source.flags.writeable
+    # Older NumPy makes whatever it imports read-only.
+    assert all(x.flags.writeable == np.from_dlpack(source).flags.writeable for x in exported)
     for back in (ours.numpy(), *exported):
-        assert back.tolist() == source.tolist() and back.flags.writeable == source.flags.writeable
+        assert back.tolist() == source.tolist()
         assert np.shares_memory(back, source) or source.size == 0
 
 
@@ -198,6 +201,7 @@ FIELDS = {
     "code": (52, "B"), "bits": (53, "B"), "lanes": (54, "H"),
     "shape": (56, "Q"), "strides": (64, "Q"), "byte_offset": (72, "Q"),
 }  # fmt: skip
+FORGED_AXES = []  # Capsules point into them.
 
 
 def structure(capsule):
@@ -212,15 +216,15 @@ def fields(capsule):
 
 
 def forged(source, **changes):
-    """NumPy's capsule for `source`, with other contents. A tuple overwrites shape or strides."""
+    """NumPy's capsule for `source`, with other contents. A tuple replaces shape or strides."""
     capsule = source.__dlpack__(max_version=(1, 0))
     for key, value in changes.items():
         at, form = FIELDS[key]
         if isinstance(value, tuple):
-            (axes,) = struct.unpack_from(form, structure(capsule), at)
-            (ctypes.c_int64 * len(value)).from_address(axes)[:] = value
-        else:
-            struct.pack_into(form, structure(capsule), at, value)
+            # Older NumPy has no strides to overwrite if the array is row-major.
+            FORGED_AXES.append((ctypes.c_int64 * len(value))(*value))
+            value = ctypes.addressof(FORGED_AXES[-1])
+        struct.pack_into(form, structure(capsule), at, value)
     return capsule
 
 
