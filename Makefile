@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST = $(BIN)/python -m pytest -q -p no:cacheprovider $(if $(FULL),--full)
-# The tests are written against this release. The demo and the benchmarks work from 2.11.
+# The tests are written against this release. The demo and the benchmarks work from 2.10.
 TORCH := torch==2.13.0
 CUDA_MAJOR = $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Za-z ]* Version: *\(1[23]\).*/\1/p')
 
@@ -10,7 +10,9 @@ CUDA_MAJOR = $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Za-z ]* Version
 PROMPT :=
 FULL :=
 # Compiling every installed module takes longer than the install, so each is compiled on first use.
-INSTALL := $(BIN)/python -m pip install --quiet --no-compile $(TORCH) --editable
+# Beside CUDA 12, the demo's packages and the tests' replace each other.
+INSTALL = $(if $(filter 12,$(CUDA_MAJOR)),rm -f $(VENV)/*.stamp;) \
+	$(BIN)/python -m pip install --quiet --no-compile $(TORCH) --editable
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-full lint test-cpu test-sim test-sim-ops test-sim-rest generate gpu-check
@@ -59,6 +61,8 @@ gpu-check:
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
+# PyPI's builds of later releases need CUDA 13.
+$(VENV)/demo.stamp: TORCH := $(if $(filter 12,$(CUDA_MAJOR)),torch==2.10.0,$(TORCH))
 $(VENV)/demo.stamp: pyproject.toml | $(BIN)/python
 	$(INSTALL) '.[demo$(CUDA_MAJOR:%=,cu%)]'
 	touch $@
