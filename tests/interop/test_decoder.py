@@ -229,9 +229,9 @@ def test_granite_gives_the_same_32_tokens_in_float32():
     assert len(expected) == 32 and list(Decoder(model).generate(prompt, 32)) == expected
 
 
-@pytest.mark.parametrize("count", first_then_full(3, len(PROMPTS)))
-def test_smollm_in_bfloat16_is_as_close_to_float32_as_pytorch(count):
-    model, prompts = smollm(torch.bfloat16), list(map(chat, PROMPTS[:count]))
+def test_smollm_in_bfloat16_is_as_close_to_float32_as_pytorch():
+    """It takes many prompts: much of either's error is one random shift of all of the logits."""
+    model, prompts = smollm(torch.bfloat16), list(map(chat, PROMPTS))
     ratio = error_ratio(Decoder(model), model, smollm(torch.float32), prompts)
     print(f"RMS error, as a multiple of PyTorch's: {ratio:.3f}")
     assert ratio <= 1.25
