@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib
+import math
 import statistics
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -33,7 +34,7 @@ def run(options: Options) -> None:
         ratios = []
         for case in cases:
             seconds = _race(_contenders(case, options), options)
-            table.keep(f"{group}: {case.name}", seconds)
+            table.keep(f"{group}: {case.name}", seconds, *_work(case, options), "float32")
             times = [duration(seconds[peer]) if peer in seconds else "not run" for peer in peers]
             ours = seconds.pop("adapter")
             if seconds:
@@ -65,12 +66,23 @@ def _race(contenders: Contenders, options: Options) -> dict[str, float]:
         return race_on_device(contenders, options)
 
 
+def _shapes(case: Case, options: Options) -> list[tuple[int, ...]]:
+    shapes = case.shapes(options.device.type == "cuda")
+    return [tuple(min(n, _QUICK_SIZE) if options.quick else n for n in shape) for shape in shapes]
+
+
+def _work(case: Case, options: Options) -> tuple[int, float]:
+    """The bytes of the operands and the result, and the FLOPs."""
+    shapes = _shapes(case, options)
+    facts = opt_einsum.contract_path(case.equation, *shapes, shapes=True)[1]
+    result = [facts.size_dict[label] for label in facts.output_subscript]
+    return 4 * sum(map(math.prod, [*shapes, result])), float(facts.opt_cost)
+
+
 def _contenders(case: Case, options: Options) -> Contenders:
     """Calls on the same operands, whose results have been checked."""
     on_gpu, place = options.device.type == "cuda", peer_device(options.device)
-    shapes = case.shapes(on_gpu)
-    if options.quick:
-        shapes = [tuple(min(size, _QUICK_SIZE) for size in shape) for shape in shapes]
+    shapes = _shapes(case, options)
     torch.manual_seed(0)
     inputs = [torch.randn(shape, device=place or "cpu") for shape in shapes]
     operands = [ad.from_dlpack(x).to(options.device) for x in inputs]

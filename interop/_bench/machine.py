@@ -71,6 +71,16 @@ def memory_bytes(device: ad.Device) -> int:
     return min(limits)
 
 
+def release_cached_memory(device: ad.Device) -> None:
+    """What one library's allocator keeps of a large case, the others would lack for the next."""
+    ad.empty_cache(device)
+    if device.type == "cuda" and (torch := torch_on(device)):
+        torch.cuda.empty_cache()
+    if device.type == "cuda" and (cupy := sys.modules.get("cupy")):
+        with contextlib.suppress(RuntimeError), cupy.cuda.Device(device.index):
+            cupy.get_default_memory_pool().free_all_blocks()
+
+
 def keep_freed_memory() -> bool:
     """Make glibc reuse large blocks, as our allocator does, so that no side pays page faults."""
     trim_threshold, mmap_max = -1, -4

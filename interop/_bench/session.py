@@ -58,7 +58,8 @@ class Session:
     def add(self, rows: Sequence[Row], needs_limits: bool = True) -> None:
         for row in rows:
             if row.is_timed and needs_limits:
-                row.limit_seconds = self._limit_seconds(row)
+                self._measure_limits(row)
+                self.results.set_limit(row)
         self.results.rows += rows
         self.results.libraries = machine.versions()
         for path in self.outputs:
@@ -84,6 +85,7 @@ class Session:
             for case in cases:
                 show = functools.partial(_show, progress, case)
                 try:
+                    machine.release_cached_memory(self.device)
                     rows = run_case(suite, case, functions or Functions(), method, show)
                     show("limits", 1.0)
                     self.add(rows, needs_limits)
@@ -93,22 +95,15 @@ class Session:
                 table = text.case_table(rows) if rows else f"{case.label}: no contender has this op"
                 print(f"\n{table}", flush=True)
 
-    def _limit_seconds(self, row: Row) -> float | None:
-        """The least time that the roofline allows. Each of its rates is measured at first need."""
-        results, floors = self.results, []
-        if row.bytes:
-            if results.bytes_per_second is None:
-                nbytes = 1 << 10 if self._is_token else 2 * machine.beyond_caches(self.device)
-                results.bytes_per_second = limits.copy_bandwidth(
-                    self.device, nbytes, self._is_token
-                )
-            floors.append(row.bytes / results.bytes_per_second)
-        if row.flops and (precision := row.reduced_precision or row.dtype):
-            if precision not in results.flops_per_second:
-                rate = limits.product_rate(self.device, precision, self._is_token)
-                results.flops_per_second[precision] = rate
-            floors.append(row.flops / results.flops_per_second[precision])
-        return max(floors, default=None)
+    def _measure_limits(self, row: Row) -> None:
+        """Each rate of the roofline is measured when a row first needs it."""
+        results, precision = self.results, row.reduced_precision or row.dtype
+        if row.bytes and results.bytes_per_second is None:
+            nbytes = 1 << 10 if self._is_token else 2 * machine.beyond_caches(self.device)
+            results.bytes_per_second = limits.copy_bandwidth(self.device, nbytes, self._is_token)
+        if row.flops and precision and precision not in results.flops_per_second:
+            rate = limits.product_rate(self.device, precision, self._is_token)
+            results.flops_per_second[precision] = rate
 
 
 def _show(progress: text.Progress, case: Case, doing: str, part: float = 0.0) -> None:

@@ -150,7 +150,13 @@ def load_together(paths: Sequence[Path]) -> Results:
         replaced = {table.suite for table in other.tables}
         merged.tables = [x for x in merged.tables if x.suite not in replaced] + other.tables
         merged.libraries |= other.libraries
-        merged.flops_per_second |= other.flops_per_second
-        merged.bytes_per_second = other.bytes_per_second or merged.bytes_per_second
         merged.complete &= other.complete
+        # The machine has one roofline: the best that any of the runs has measured.
+        for precision, rate in other.flops_per_second.items():
+            merged.flops_per_second[precision] = max(
+                rate, merged.flops_per_second.get(precision, 0)
+            )
+        merged.bytes_per_second = max(x.bytes_per_second or 0 for x in (merged, other)) or None
+        for row in merged.rows:
+            merged.set_limit(row)
     return merged

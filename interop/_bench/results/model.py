@@ -100,6 +100,18 @@ class Results:
     rows: list[Row] = dataclasses.field(default_factory=list)
     tables: list[PrintedTable] = dataclasses.field(default_factory=list)
 
+    def least_seconds(self, row: Row) -> tuple[float, float]:
+        """What the roofline allows for its bytes, and for its FLOPs. 0 where either is unknown."""
+        rates = self.bytes_per_second, self.flops_per_second.get(row.reduced_precision or row.dtype)
+        moving, computing = (
+            amount / rate if amount and rate else 0.0
+            for amount, rate in zip((row.bytes, row.flops), rates, strict=True)
+        )
+        return moving, computing
+
+    def set_limit(self, row: Row) -> None:
+        row.limit_seconds = (row.is_timed and max(self.least_seconds(row))) or None
+
     @property
     def caveat(self) -> str | None:
         """Why its times should not be quoted."""

@@ -12,6 +12,9 @@ from .model import PrintedTable, Results, Row, Standing, by_case, standings
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 # A longer report starts with its cases folded.
 _MOST_OPEN_CASES = 24
+_DOTS = (
+    "A dot is a library at its best on a case. The numbers in a roofline are those of the cases."
+)
 _METHOD = (
     "A time is the median over interleaved rounds, and its spread is their standard deviation, "
     "taken so that outliers do not move it. Contenders within the noise of each other tie. The "
@@ -29,26 +32,31 @@ def render(results: Results) -> str:
         + _words("title", f"adapter bench: {results.machine}")
         + tag("style", style)
     )
-    suites = dict.fromkeys(row.suite for row in results.rows)
+    suites = _by_suite(results.rows)
     bars = [
         _words("h3", suite) * (len(suites) > 1) + _figures([figure])
-        for suite in suites
-        for figure in plots.speed_up_bars([row for row in results.rows if row.suite == suite])
+        for suite, rows in suites.items()
+        for figure in plots.speed_up_bars(rows)
     ]
+    sweeps, rooflines = plots.sweeps(results), plots.rooflines(results)
     body = (
         _header(results),
         _section("Speed-ups", *bars),
-        _section("Sweeps", _figures(plots.sweeps(results))),
         _section(
-            "Roofline",
-            _figures(plots.rooflines(results)),
-            note="Each dot is a library at its best on a case. The numbers are those of the cases.",
+            "Against the limits", _figures([*sweeps, *rooflines]), note=_DOTS * bool(rooflines)
         ),
         _section("Cases", *_cases(results), note=_METHOD),
         _section("Suites, as printed", *map(_printed, results.tables)),
     )
     document = tag("html", tag("head", head), tag("body", tag("main", *body)), lang="en")
     return f"<!doctype html>\n{document}\n"
+
+
+def _by_suite(rows: Sequence[Row]) -> dict[str, list[Row]]:
+    suites: dict[str, list[Row]] = {}
+    for row in rows:
+        suites.setdefault(row.suite, []).append(row)
+    return suites
 
 
 def _words(name: str, words: object, **attributes: object) -> str:
@@ -98,11 +106,14 @@ def _header(results: Results) -> str:
 
 def _cases(results: Results) -> list[str]:
     cases, colours = by_case(results.rows), plots.colours_of(results.rows)
-    columns = text.columns_for([row for row in results.rows if row.is_timed])
-    parts = []
-    for number, rows in enumerate(cases.values(), 1):
+    suites = _by_suite(results.rows)
+    parts, last_suite, columns = [], None, []
+    for number, ((suite, _), rows) in enumerate(cases.items(), 1):
+        if suite != last_suite:
+            last_suite, columns = suite, text.columns_for([x for x in suites[suite] if x.is_timed])
+            parts.append(_words("h3", suite) * (len(suites) > 1))
         table = standings(rows)
-        head = [_words("th", name) for name in ("contender", "speed", *columns, "")]
+        head = [_words("th", name) for name in ("contender", "", *columns, "")]
         lines = [_line(standing, columns, rows, colours) for standing in table]
         summary = tag(
             "summary",
@@ -120,7 +131,7 @@ def _outcome(table: Sequence[Standing]) -> str:
     best = [standing.row for standing in table if standing.rank == 1]
     if not best:
         return "nothing is ranked"
-    names = " and ".join(row.contender for row in best) if len(best) < 3 else f"{len(best)}"
+    names = " and ".join(row.contender for row in best) if len(best) < 3 else f"{len(best)} rows"
     share, cold = best[0].share_of_limit, best[0].cache == "cold"
     outcome = f"{names} {'tie' if len(best) > 1 else 'leads'} at {text.brief(best[0].seconds)}"
     return outcome + (f", {share:.0%} of the limit" if share else "") + ", cache cold" * cold

@@ -25,7 +25,7 @@ from .drawing import (
     width_of,
 )
 from .model import Results, Row, by_case, speed_ups
-from .text import brief, figure
+from .text import brief, figure, times
 
 NAMES = ("speed-up", "roofline", "sweeps")
 FASTER, SLOWER, TIE = "#2563eb", "#d9730d", "#98a2b3"
@@ -46,9 +46,16 @@ _WIDE, _NARROW, _GAP = 1040, 500, 40
 
 
 def colours_of(rows: Iterable[Row]) -> dict[str, str]:
+    """In the order of the legends."""
     others = itertools.cycle(_OTHER_COLOURS)
     libraries = dict.fromkeys(row.library for row in rows)
-    return {library: _COLOURS.get(library) or next(others) for library in libraries}
+    own = {library: next(others) for library in libraries if library not in _COLOURS}
+    return own | {library: colour for library, colour in _COLOURS.items() if library in libraries}
+
+
+def _among(colours: dict[str, str], rows: Sequence[Row]) -> dict[str, str]:
+    present = {row.library for row in rows}
+    return {library: colour for library, colour in colours.items() if library in present}
 
 
 def speed_up_bars(rows: Sequence[Row]) -> list[Figure]:
@@ -60,29 +67,37 @@ def speed_up_bars(rows: Sequence[Row]) -> list[Figure]:
     left = min(max(map(width_of, names)), 0.44 * _WIDE) + 16
     factors = [each.factor for each in found]
     low, high = min(*factors, 0.8), max(*factors, 1.25)
-    x, top, pitch = Axis(low, high, left + 52, _WIDE - 250), 46, 24
+    x, top, pitch = Axis(low, high, left + 52, _WIDE - 330), 46, 24
     bottom = top + pitch * len(found)
     subject = found[0].row.contender if is_one else "each"
     parts = [label(0, 14, f"Speed-up of {subject} over the fastest other", 600, font_weight=600)]
-    parts.append(label(_WIDE - 185, top - 10, "fastest other", fill=FAINT))
+    parts += _beside_bar(top - 10, "time", "fastest other", "its time")
     powers = range(math.ceil(math.log2(low)), math.floor(math.log2(high)) + 1)
     for tick in (2.0**power for power in powers if power % (len(powers) // 10 + 1) == 0):
         parts.append(line([(x(tick), top - 4), (x(tick), bottom)], INK if tick == 1 else GRID))
-        parts.append(label(x(tick), top - 10, f"{tick:.3g}x", text_anchor="middle", fill=FAINT))
+        shown = f"{tick:.0f}x" if tick >= 1 else f"1/{1 / tick:.0f}"
+        parts.append(label(x(tick), top - 10, shown, text_anchor="middle", fill=FAINT))
     for index, (name, (row, peer, factor, is_tie)) in enumerate(zip(names, found, strict=True)):
         y, (start, end) = top + pitch * index, sorted((x(1), x(factor)))
         colour = TIE if is_tie else FASTER if factor > 1 else SLOWER
-        times = tip(f"{brief(row.seconds)} against {brief(peer.seconds)}")
         size = {"width": max(end - start, 1.5), "height": 15, "rx": 2}
-        parts.append(tag("rect", times, x=start, y=y + 4, **size, fill=colour))
+        parts.append(tag("rect", x=start, y=y + 4, **size, fill=colour))
         parts.append(label(0, y + 16, name, left - 15))
-        shown = "tie" if is_tie else f"{factor:.2f}x"
+        shown = "tie" if is_tie else times(factor)
         at, anchor = (end + 6, "start") if factor > 1 else (start - 6, "end")
         parts.append(label(at, y + 16, shown, text_anchor=anchor, font_weight=600))
-        parts.append(label(_WIDE - 185, y + 16, peer.contender, 185, fill=FAINT))
-    mean = f"Geometric mean {statistics.geometric_mean(factors):.2f}x. Grey is within the noise."
+        parts += _beside_bar(y + 16, brief(row.seconds), peer.contender, brief(peer.seconds))
+    mean = f"Geometric mean {times(statistics.geometric_mean(factors))}. Grey is within the noise."
     parts.append(label(0, bottom + 22, mean, fill=FAINT))
     return [Figure(_WIDE, bottom + 30, "".join(parts))]
+
+
+def _beside_bar(y: float, time: str, peer: str, peers_time: str) -> list[str]:
+    return [
+        label(_WIDE - 220, y, time, text_anchor="end", fill=FAINT),
+        label(_WIDE - 196, y, peer, 146, fill=FAINT),
+        label(_WIDE, y, peers_time, text_anchor="end", fill=FAINT),
+    ]
 
 
 def sweeps(results: Results) -> list[Figure]:
@@ -96,8 +111,9 @@ def sweeps(results: Results) -> list[Figure]:
 
 def _sweep(rows: list[Row], colours: dict[str, str], results: Results) -> Figure:
     rows.sort(key=lambda row: row.size or 0)
-    last, bandwidth = rows[-1], results.bytes_per_second or math.inf
-    is_arithmetic = last.flops and (last.limit_seconds or 0) > 1.01 * (last.bytes or 0) / bandwidth
+    last = rows[-1]
+    moving, computing = results.least_seconds(last)
+    is_arithmetic = computing > moving
 
     def billions(row: Row) -> float:
         return ((row.flops if is_arithmetic else row.bytes) or 0) / 1e9
@@ -112,7 +128,7 @@ def _sweep(rows: list[Row], colours: dict[str, str], results: Results) -> Figure
         points = [(x(size), y(rate)) for size, rate in roof.items()]
         parts.append(line(points, INK, stroke_dasharray="5 4"))
         parts.append(label(points[-1][0], points[-1][1] - 6, "limit", text_anchor="end"))
-    present = {row.library: colours[row.library] for row in rows}
+    present = _among(colours, rows)
     for library, colour in reversed(present.items()):
         own = [(row, billions(row) / row.seconds) for row in rows if row.library == library]
         parts.append(line([(x(a.size or 1), y(rate)) for a, rate in own], colour, stroke_width=2))
@@ -172,8 +188,9 @@ def _roofline(
         if all(abs(at - a) > 15 or abs(top - b) > 11 for a, b in taken):
             taken.append((at, top))
             style = {"text_anchor": "middle", "font_size": 10, "fill": FAINT}
-            parts.append(tag("text", str(numbers[case]), x=at, y=top - 9, **style))
-    key, end = legend({row.library: colours[row.library] for row in rows}, 368, _NARROW)
+            halo = {"stroke": "white", "stroke_width": 3, "paint_order": "stroke"}
+            parts.append(tag("text", str(numbers[case]), x=at, y=top - 9, **style, **halo))
+    key, end = legend(_among(colours, rows), 368, _NARROW)
     return Figure(_NARROW, end, "".join(parts) + key)
 
 

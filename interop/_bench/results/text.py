@@ -24,6 +24,10 @@ def figure(value: float) -> str:
     return f"{value:,.{min(max(places, 0), 4)}f}"
 
 
+def times(ratio: float) -> str:
+    return f"{ratio:.2f}x" if 0.1 <= ratio < 10 else f"{figure(ratio)}x"
+
+
 def brief(seconds: float) -> str:
     unit, scale = ("s", 1.0) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("us", 1e6)
     return f"{figure(seconds * scale)} {unit}"

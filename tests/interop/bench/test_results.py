@@ -176,10 +176,14 @@ def test_odd_values_are_drawn_or_refused_by_name(edited, tmp_path, capsys):
 
 
 def test_runs_are_joined_only_if_they_are_of_one_machine(edited, tmp_path, capsys):
-    first, later = edited("a.json"), edited("b.json", mine=times(2))
+    first, later = (
+        edited("a.json", {"bytes_per_second": 2}),
+        edited("b.json", {"bytes_per_second": 1}, mine=times(2)),
+    )
     joined = tmp_path / "both.json"
     assert main(["bench", "report", first, later, "-o", str(joined)]) == 0
-    assert [x.seconds for x in files.load(joined).rows if x.contender == "mine"] == [2, 2]
+    mine = [row for row in files.load(joined).rows if row.contender == "mine"]
+    assert [(x.seconds, x.limit_seconds) for x in mine] == [(2, 12 * n**2 / 2) for n in (256, 512)]
     other = edited("c.json", {"hardware": {"name": "another"}})
     assert main(["bench", "report", first, other, "-o", str(joined)]) == 1
     assert "c.json is of another machine" in capsys.readouterr().err
