@@ -17,7 +17,7 @@ from ._core.errors import named_errors
 from ._core.qtensor import QTensor, make_qtensor
 from ._core.recorder import Recorder, signature_of
 from ._core.recording import Recording
-from ._core.scopes import changed, current_preferences, detours, scopes
+from ._core.scopes import changed, current_preferences, detours, open_recorders, scopes
 from ._core.tensor import Tensor
 from .ops._exchange import as_tensor
 from .ops._sources import is_array
@@ -162,13 +162,14 @@ class Recordings:
         recorder = Recorder(inputs)
         theirs: list[Tensor] = []
         try:
+            open_recorders.add(recorder)
             with changed(recorder=recorder, tracing=False):
                 args, kwargs = _put_together(structure, iter(recorder.stand_ins))
                 returned = _take_apart(self._function(*args, **kwargs), theirs)
                 del args, kwargs
                 tracing.schedule(theirs)
         finally:
-            recorder.close()
+            open_recorders.discard(recorder)
         if recorder.saw_fake or any(x.is_fake for x in theirs):
             return None, returned, theirs  # Binding them would change what the function does.
         recording = Recording(recorder, inputs, theirs)

@@ -178,7 +178,7 @@ class Event:
         queue = _queue_for("Event.wait", stream)
         if self._recorded is not None:
             source, mark = self._recorded
-            with queue:
+            with queue.turn(), queue:
                 queue.follow(mark)
                 queue.depend_on(source)
 

@@ -40,7 +40,7 @@ def through_epilogue(epilogue: str, values: list[float]) -> list[float]:
     a, b, d = (Matrix(ad.float32, rows, columns, rows, 0, 4, False) for rows, columns in shapes)
     product = Product("question", backend.gpu, a, b, d, 1, epilogue, 0)
     workspace = ad.empty(product.workspace_bytes, dtype=ad.uint8, device=DEVICE)
-    with backend.default_queue:
+    with backend.default_queue.turn(), backend.default_queue:
         addresses = (x.data_ptr() for x in (column, ones, result, workspace))
         product.run(backend.default_queue.native_handle, *addresses)
     return list(result[0].tolist())
@@ -181,7 +181,7 @@ def contraction_with(modes: str, strides: Sequence[int], expected: list[float]) 
     x, ones, out = on_gpu(range(1, 9)), on_gpu([1] * 4), on_gpu([math.nan] * 2)
     workspace = ad.empty(plan.workspace_bytes, dtype=ad.uint8, device=DEVICE)
     queue = cuda_backend().current_queue()
-    with queue:
+    with queue.turn(), queue:
         plan.run(queue, [1, 0], [each.data_ptr() for each in (x, ones, out, out, workspace)])
     return "right" if out.tolist() == expected else f"WRONG: {out.tolist()}, not {expected}"
 

@@ -28,8 +28,9 @@ class MappedFile:
     # The module's names may be gone when the last tensor dies at exit.
     _unmap = _libc.munmap
 
+    _size = 0
+
     def __init__(self, file: BinaryIO, size: int) -> None:
-        self._size = 0
         self.writable = self._map(file, size, mmap.PROT_READ | mmap.PROT_WRITE)
         if self.writable:
             return

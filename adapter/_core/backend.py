@@ -45,7 +45,7 @@ class Backend(Target, abc.ABC):
 
     def allocate(self, nbytes: int) -> Storage:
         queue = self.current_queue()
-        with queue:
+        with queue.turn(), queue:
             return queue.allocate(nbytes)
 
     @abc.abstractmethod

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
 
@@ -17,8 +16,9 @@ class BlockCache(Generic[Block]):
 
     A block goes back only to the `holder` that gave it, which on a GPU is a stream.
 
-    Finalizers call it, possibly while it is already running, so it never waits for its lock:
-    a call that finds it busy just goes without the cache.
+    Finalizers call it, possibly while it is already running, so a call that finds it busy just goes
+    without the cache. Python changes threads and raises Ctrl-C only at calls and loops, so there
+    are none between testing and setting that flag, or among the changes that belong together.
     """
 
     def __init__(self, release: Callable[[Block], None], limit: int = DEFAULT_LIMIT) -> None:
@@ -26,46 +26,53 @@ class BlockCache(Generic[Block]):
         self.cached_bytes = self._charge = 0
         self._release = release
         self._blocks: dict[tuple[int, Hashable], list[Block]] = {}
-        self._lock = threading.Lock()
+        self._is_busy = False
 
     def take(self, size: int, holder: Hashable = None) -> Block | None:
-        if not self._lock.acquire(blocking=False):
+        if self._is_busy:
             return None
         try:
+            self._is_busy = True
             return self._pop((size, holder)) if (size, holder) in self._blocks else None
         finally:
-            self._lock.release()
+            self._is_busy = False
 
     def give(self, size: int, block: Block, holder: Hashable = None) -> None:
-        if size > self.limit or not self._lock.acquire(blocking=False):
+        if size > self.limit or self._is_busy:
             self._release(block)
             return
         try:
-            same_size = self._blocks.pop((size, holder), [])
-            same_size.append(block)
-            self._blocks[size, holder] = same_size
+            self._is_busy = True
+            key, charge = (size, holder), max(size, _LEAST_CHARGE)
+            same_size = self._blocks.get(key, [])
+            if same_size:
+                del self._blocks[key]  # It becomes the freshest.
+            same_size += [block]
+            self._blocks[key] = same_size
             self.cached_bytes += size
-            self._charge += max(size, _LEAST_CHARGE)
+            self._charge += charge
             self._shrink(self.limit)
         finally:
-            self._lock.release()
+            self._is_busy = False
 
     def clear(self) -> None:
-        if self._lock.acquire(blocking=False):
+        if not self._is_busy:
             try:
+                self._is_busy = True
                 self._shrink(0)
             finally:
-                self._lock.release()
+                self._is_busy = False
 
     def _shrink(self, limit: int) -> None:
         while self._charge > limit:
             self._release(self._pop(next(iter(self._blocks))))
 
     def _pop(self, key: tuple[int, Hashable]) -> Block:
-        size, same_size = key[0], self._blocks[key]
-        block = same_size.pop()
+        size, same_size, charge = key[0], self._blocks[key], max(key[0], _LEAST_CHARGE)
+        block = same_size[-1]
+        del same_size[-1]
         if not same_size:
             del self._blocks[key]
         self.cached_bytes -= size
-        self._charge -= max(size, _LEAST_CHARGE)
+        self._charge -= charge
         return block

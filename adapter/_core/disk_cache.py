@@ -51,9 +51,11 @@ def write_file(folder: str, name: str, content: bytes) -> None:
         with open(descriptor, "wb") as file:
             file.write(content)
         os.replace(draft, root / folder / name)
-    except OSError as error:
+    except BaseException as error:
         with contextlib.suppress(OSError):
             os.unlink(draft)
+        if not isinstance(error, OSError):
+            raise
         warnings.warn(
             f"cannot keep compiled kernels in {root} ({error.strerror}); "
             "set ADAPTER_CACHE_DIR to a writable folder",

@@ -19,15 +19,17 @@ _new = object.__new__
 
 
 class _Block:
-    __slots__ = ("_array", "_reserve", "_size", "address")
+    _reserve: Reserve | None = None
 
     def __init__(self, array: np.ndarray[tuple[int], np.dtype[np.uint8]], size: int) -> None:
-        self._array, self._size, self._reserve = array, size, reserve
+        self._array, self._size = array, size
         self.address = round_up(array.ctypes.data, CPU._max_alignment)
         reserve.change(size)
+        self._reserve = reserve
 
     def __del__(self) -> None:
-        self._reserve.change(-self._size)
+        if self._reserve is not None:
+            self._reserve.change(-self._size)
 
 
 reserve = Reserve()

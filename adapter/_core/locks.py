@@ -1,8 +1,11 @@
-"""The process-wide locks. A thread that needs several takes them in the order given here."""
+"""The process-wide locks. A thread that needs several takes them in the order given here.
+
+Each is taken by a `with` statement of its own. Ctrl-C can stop an `__enter__` or `__exit__` that is
+written in Python, so one that took the lock could leave it held.
+"""
 
 from __future__ import annotations
 
-import contextlib
 import os
 import threading
 
@@ -15,13 +18,6 @@ SETUP_LOCK = threading.RLock()
 # Held while an op is put on a queue. It guards storages' usage, GPU kernels' argument buffers and
 # cuBLASLt's descriptors. Long waits happen outside it, unless memory is short.
 QUEUE_LOCK = threading.RLock()
-
-
-def give_up_queue_lock() -> None:
-    """Undo an `acquire` that has raised. Ctrl-C may come while it waits, or just after."""
-    with contextlib.suppress(RuntimeError):
-        QUEUE_LOCK.release()
-
 
 # A fork waits for them, so that no child inherits work half done. Hooks run last to first.
 for _lock in (QUEUE_LOCK, SETUP_LOCK, TRACE_LOCK, DRAW_LOCK):

@@ -95,7 +95,7 @@ class PlanWriter:
             run, passed = self.bind(launch.run), ", ".join(map(self._operand, launch.operands))
             body.append(f"{queue}.launch({run}, {passed})" if queue else f"{run}({passed})")
         if queue and body:
-            body = [f"with {queue}:", *[f"    {line}" for line in body]]
+            body = [f"with {queue}.turn(), {queue}:", *[f"    {line}" for line in body]]
         self._lines += body
 
     def _operand(self, operand: Value | Number) -> str:

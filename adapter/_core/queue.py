@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import contextlib
 import time
 from collections.abc import Callable
 
@@ -11,6 +12,8 @@ from .device import CPU, Device
 from .locks import QUEUE_LOCK
 from .storage import Storage
 from .usage import Usage, usage_of
+
+_NO_LOCK = contextlib.nullcontext()
 
 
 class Mark:
@@ -46,8 +49,9 @@ class User(abc.ABC):
 
 
 class Queue(User):
-    """Work that runs in order. An op enters it, allocates, declares its storages and launches.
+    """Work that runs in order.
 
+    An op, `with queue.turn(), queue`, allocates, declares its storages and launches.
     A mark is made only when storage passes from one queue to another.
     """
 
@@ -58,6 +62,10 @@ class Queue(User):
         self.device = device
         self.is_closed = False
         self._upstream: tuple[Queue, ...] = ()
+
+    def turn(self) -> contextlib.AbstractContextManager[object]:
+        """What to hold while inside it. Any waiting comes first, so that it is outside the lock."""
+        return QUEUE_LOCK
 
     def __enter__(self) -> None:
         pass
@@ -156,6 +164,9 @@ class Queue(User):
 
 class HostQueue(Queue):
     """The CPU's default stream: the calling thread, which waits instead of queueing."""
+
+    def turn(self) -> contextlib.AbstractContextManager[object]:
+        return _NO_LOCK
 
     def is_idle(self) -> bool:
         return True

@@ -59,7 +59,6 @@ class Recorder:
         self._tensors: list[tuple[weakref.ref[TensorState], str]] = []
         # Storages of their own tell an argument from the same tensor reached another way.
         self.stand_ins = [self._stand_in(x, position) for position, x in enumerate(inputs)]
-        open_recorders.add(self)
 
     def _stand_in(self, tensor: Tensor, position: int) -> Tensor:
         storage = object.__new__(Storage)
@@ -71,9 +70,6 @@ class Recorder:
 
     def if_open(self) -> Recorder | None:
         return self if self in open_recorders else None
-
-    def close(self) -> None:
-        open_recorders.discard(self)
 
     def refuse_outsider(self, op: str, tensors: Sequence[Tensor]) -> None:
         """Another thread's op goes unrecorded, so it must not use what differs in each call."""

@@ -75,7 +75,7 @@ class Recording:
             queue = self._backend.current_queue()
             with self._lock:
                 arena = self._arena or self._prepare()
-                with queue:
+                with queue.turn(), queue:
                     made = [queue.allocate(slot.nbytes) for slot in self._results]
                     if detours or queue.device.type != "cpu":
                         queue.before_write(arena, is_scratch=True)

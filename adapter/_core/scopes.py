@@ -60,21 +60,34 @@ def changed(**settings: Any) -> Iterator[None]:
     undone_later = state.setdefault("_undone_later", {})
     try:
         undone_later[token] = before
-        if any(
-            value not in _USUAL for name, value in settings.items() if name not in _OUTSIDE_PLANS
-        ):
-            detours.add(token)
+        for name, value in settings.items():
+            if name not in _OUTSIDE_PLANS and value not in _USUAL:
+                detours.add(token)
         state.update(settings)
         yield
     finally:
+        try:
+            _undo(state, token)
+        except KeyboardInterrupt:
+            _undo(state, token)
+            raise
+
+
+def _undo(state: dict[str, Any], token: object) -> None:
+    """It may be stopped anywhere and begun again."""
+    undone_later = state["_undone_later"]
+    if (before := undone_later.get(token)) is not None:
         # Generators and coroutines may leave a scope while later ones are open. Their settings
         # stand, and they take over what to restore.
         tokens = list(undone_later)
         for later in tokens[tokens.index(token) + 1 :]:
             theirs = undone_later.get(later, {})
-            theirs |= {name: before.pop(name) for name in before.keys() & theirs.keys()}
-        state.update(undone_later.pop(token))
-        detours.discard(token)
+            for name in before.keys() & theirs.keys():
+                theirs[name] = before[name]
+                del before[name]
+        state.update(before)
+        del undone_later[token]
+    detours.discard(token)
 
 
 def suspended() -> contextlib.AbstractContextManager[None]:

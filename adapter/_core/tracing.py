@@ -29,12 +29,14 @@ class PendingStorage(Storage):
 
     _is_pending = True
     _address = 0
+    _token: object = None
+    _detours = detours
 
     def __init__(self, node: Node, nbytes: int) -> None:
         self.node: Node | None = node
         self.nbytes = nbytes
         self._tensors: list[weakref.ref[TensorState]] = []
-        self._token, self._detours = object(), detours
+        self._token = object()
         detours.add(self._token)
 
     def __del__(self) -> None:

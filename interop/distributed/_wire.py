@@ -153,7 +153,7 @@ def as_our_own_work(
     try:
         yield queue.native_handle
     finally:
-        with queue:
+        with queue.turn(), queue:
             for x in read:
                 queue.before_read(x._storage)
             for x in written:

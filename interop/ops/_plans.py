@@ -173,7 +173,11 @@ class _CallerPlanWriter(PlanWriter):
         if is_gpu and body:
             queues = self.bind(self._lender.gpu_queues(self._device))
             stream = self.bind(self._lender.stream_reader(self._device))
-            body = [f"queue = {queues}[{stream}()]", "with queue:", *[f"    {x}" for x in body]]
+            body = [
+                f"queue = {queues}[{stream}()]",
+                "with queue.turn(), queue:",
+                *[f"    {x}" for x in body],
+            ]
         self._lines += body
         return self.finish("")
 

@@ -27,7 +27,7 @@ def hold_back(stream):
     """Stalls a CPU stream until the returned event is set."""
     gate = threading.Event()
     if stream.device.type == "cpu":
-        with stream._queue:
+        with stream._queue.turn(), stream._queue:
             stream._queue.launch(gate.wait)
     return gate
 
@@ -261,7 +261,7 @@ def test_a_stream_that_closes_as_an_op_enters_still_runs_it():
     before, queue = set(threading.enumerate()), stream._queue
     hold_back(stream).set()
     (worker,) = set(threading.enumerate()) - before
-    with queue:
+    with queue.turn(), queue:
         del stream
         worker.join(10)
         queue.launch(done.set)
@@ -348,11 +348,11 @@ def test_events_order_what_the_runtime_cannot_see_and_take_times():
     start, end = ad.Event(enable_timing=True), ad.Event(enable_timing=True)
     start.record(first)
     start.synchronize()
-    with slow(first), first._queue:
+    with slow(first), first._queue.turn(), first._queue:
         first._queue.launch(log.append, 1)
     end.record(first)
     second.wait_stream(first)
-    with second._queue:
+    with second._queue.turn(), second._queue:
         second._queue.launch(log.append, 2)
     second.synchronize()
     assert log == [1, 2] and start.elapsed_time(end) >= 25

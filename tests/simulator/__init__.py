@@ -24,6 +24,7 @@ __all__ = [
     "cutensor_executions",
     "cutensor_refuses",
     "environment",
+    "failing_call",
     "fastest",
     "graph_launches",
     "host_waits",
@@ -61,6 +62,8 @@ def _driver() -> ctypes.CDLL:
     driver.simulator_take_fault.restype = ctypes.c_char_p
     driver.simulator_last_refusal.restype = ctypes.c_char_p
     driver.simulator_limit_memory.argtypes = [ctypes.c_int64]
+    driver.simulator_fail_call.argtypes = [ctypes.c_int64, ctypes.c_int]
+    driver.simulator_fail_call.restype = ctypes.c_int64
     return driver
 
 
@@ -193,6 +196,21 @@ def memory_limit(nbytes: int) -> Iterator[None]:
         yield
     finally:
         _driver().simulator_limit_memory(-1)
+
+
+@contextlib.contextmanager
+def failing_call(number: int, *, for_memory: bool = False) -> Iterator[list[str]]:
+    """Makes one call of any library fail and do nothing: the first if `number` is 0, and so on.
+
+    After the scope, the list holds that refusal, unless there were too few calls.
+    """
+    refusals: list[str] = []
+    _driver().simulator_fail_call(number, for_memory)
+    try:
+        yield refusals
+    finally:
+        if _driver().simulator_fail_call(-1, False) < 0:
+            refusals.append(last_refusal())
 
 
 @contextlib.contextmanager

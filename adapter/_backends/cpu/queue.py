@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 import os
 import queue
 import threading
@@ -13,7 +14,7 @@ from collections.abc import Callable
 
 from ..._core import host_memory
 from ..._core.device import CPU
-from ..._core.locks import QUEUE_LOCK, give_up_queue_lock
+from ..._core.locks import QUEUE_LOCK
 from ..._core.queue import HOST, Mark, Queue
 from ..._core.scopes import detours
 from ..._core.storage import Storage
@@ -69,24 +70,19 @@ class WorkerQueue(Queue):
         self._queued_bytes = 0
         self._thread: threading.Thread | None = None
 
+    def turn(self) -> contextlib.AbstractContextManager[object]:
+        self._wait_until(self._has_room)
+        return QUEUE_LOCK
+
     def __enter__(self) -> None:
-        try:
-            QUEUE_LOCK.acquire()
-            if self.is_closed:
-                raise RuntimeError("the stream of this placement has been released")
-            self._entered += [_Task()]
-        except BaseException:
-            give_up_queue_lock()
-            raise
+        if self.is_closed:
+            raise RuntimeError("the stream of this placement has been released")
+        self._entered += [_Task()]
 
     def __exit__(self, *exception: object) -> None:
-        try:
-            task = self._entered.pop()
-            if task.launches and exception[0] is None:
-                self._submit(task)
-        finally:
-            QUEUE_LOCK.release()
-        self._wait_until(self._has_room)
+        task = self._entered.pop()
+        if task.launches and exception[0] is None:
+            self._submit(task)
 
     def _wait_until(self, holds: Callable[[], bool]) -> None:
         if holds():

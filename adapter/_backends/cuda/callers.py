@@ -15,7 +15,7 @@ from collections.abc import Iterator
 
 from ..._core.callers import Allocator, CallerStorage
 from ..._core.dlpack.structs import LEGACY_DEFAULT_STREAM
-from ..._core.locks import QUEUE_LOCK, give_up_queue_lock
+from ..._core.locks import QUEUE_LOCK
 from ..._core.queue import Queue
 from ..._core.storage import Storage
 from ..._core.usage import usage_of
@@ -89,15 +89,13 @@ class CallerQueue(CudaQueue):
         # The queues that must follow this call's work, since they look after memory that it uses.
         self._followers: list[Queue] = []
 
-    def __enter__(self) -> None:
+    def turn(self) -> contextlib.AbstractContextManager[object]:
         if self._record[0] and not self.is_capturing():
             self.faults.raise_any(self.handle)
-        try:
-            QUEUE_LOCK.acquire()
-            self._pushed.append(self.gpu.enter())
-        except BaseException:
-            give_up_queue_lock()
-            raise
+        return QUEUE_LOCK
+
+    def __enter__(self) -> None:
+        self._pushed.append(self.gpu.enter())
 
     def __exit__(self, *exception: object) -> None:
         try:
@@ -154,7 +152,7 @@ class CallerQueue(CudaQueue):
         is_this_stream = (keeper.device, keeper.native_handle) == (self.device, self.native_handle)
         if (is_callers and is_this_stream) or self.is_capturing():
             return
-        with keeper:
+        with keeper.turn(), keeper:
             (keeper.before_write if writes else keeper.before_read)(storage)
         self.wait_for(keeper)
         self._followers.append(keeper)

@@ -235,4 +235,5 @@ def _set(set_attribute: Any, target: int, attribute: int, value: Any) -> None:
 
 def _destroy(owned: list[tuple[Any, int]]) -> None:
     for destroy, handle in reversed(owned):
-        destroy(handle)
+        with contextlib.suppress(Exception):  # A finalizer has nobody to tell.
+            destroy(handle)

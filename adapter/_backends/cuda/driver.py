@@ -12,7 +12,7 @@ INSTALL_HINT = (
     "install the CUDA extra from the project's folder: pip install '.[cu13]', "
     "or '.[cu12]' if nvidia-smi shows a CUDA version below 13"
 )
-OUT_OF_MEMORY, NO_DEVICE, NOT_READY = 2, 100, 600
+OUT_OF_MEMORY, NOT_INITIALIZED, NO_DEVICE, NOT_READY = 2, 3, 100, 600
 
 
 def import_binding(module: str, package: str) -> Any:
@@ -35,6 +35,11 @@ def check(outcome: tuple[Any, ...], doing: str) -> Any:
 
 def failure(status: Any, doing: str) -> VendorError:
     reason = (cuda.cuGetErrorString(status)[1] or b"unknown error").decode()
+    if status == NOT_INITIALIZED:
+        reason += (
+            "; a forked child cannot use a GPU that its parent has opened, so start processes "
+            "with multiprocessing's 'spawn' method"
+        )
     return VendorError(f"{doing} failed: {status.name}, {reason}", "CUDA driver", int(status))
 
 

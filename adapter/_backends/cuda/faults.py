@@ -35,12 +35,13 @@ class FaultRecord:
     BYTES = ctypes.sizeof(Record)
 
     def __init__(self, storage: Storage, stream: Any) -> None:
-        self._storage = storage
+        # The copy outlives a read that is stopped half way.
+        self._storage, self._copy = storage, Record()
         self.address = storage._address
         self._clear(stream)
 
     def raise_any(self, stream: Any) -> None:
-        record = Record()
+        record = self._copy
         copy = cuda.cuMemcpyDtoHAsync(ctypes.addressof(record), self.address, self.BYTES, stream)
         check(copy, "reading the index check")
         check(cuda.cuStreamSynchronize(stream), "earlier work on the GPU")

@@ -23,6 +23,8 @@ from .queue import CudaQueue
 _HELD_WITHOUT_WAITING = 2
 # An address, its size, and the stream on which it is free.
 _Block = tuple[int, int, CudaQueue]
+# An address, its size, its owner if it was imported, and who has used it.
+_Retired = tuple[int, int, object, Usage]
 
 
 class CudaStorage(Storage):
@@ -37,7 +39,9 @@ class CudaStorage(Storage):
         self._memory, self._owner, self._usage = memory, owner, Usage((queue,))
 
     def __del__(self) -> None:
-        usage = self._usage
+        usage: Usage | None = self._usage
+        if usage is None:  # Ctrl-C came before it was whole.
+            return
         # A borrower's work is unseen even on a stream that we know, so that is never known idle.
         is_done = not usage.borrowers and all(user.is_known_idle() for user in usage.users())
         if self._owner is None or not is_done:
@@ -52,7 +56,7 @@ class Memory:
         self.foreign_streams = ForeignStreams(gpu)
         self.cache: BlockCache[_Block] = BlockCache(self._free)
         self.reserve = Reserve()
-        self.retired: deque[tuple[int, int, object, Usage]] = deque()
+        self.retired: deque[_Retired] = deque()
         # What keeps others' memory alive, each behind the marks that end our use of it.
         self._held: deque[tuple[list[Mark], object, int]] = deque()
         self._held_bytes = 0
@@ -108,23 +112,30 @@ class Memory:
             self.gpu.chores.popleft()()
 
     def _take_back(self) -> None:
-        imported, imported_bytes = [], 0
-        while self.retired:
-            address, nbytes, owner, usage = self.retired.popleft()
-            if owner is not None:
-                # The usage stays too, since the same memory may be imported again meanwhile.
-                imported.append((owner, usage))
-                imported_bytes += nbytes
-            elif nbytes:
-                home = usage.writers[0].heir
-                assert isinstance(home, CudaQueue)
-                for user in usage.users():
-                    if user is not home:
-                        home.follow(user.mark())
-                self.cache.give(nbytes, (address, nbytes, home), home)
-        if imported:
-            users = {user for _, usage in imported for user in usage.users()}
-            self.hold([user.mark() for user in users], imported, imported_bytes)
+        imported: list[_Retired] = []
+        try:
+            while self.retired:
+                address, nbytes, owner, usage = self.retired[0]
+                if owner is None and nbytes:
+                    home = usage.writers[0].heir
+                    assert isinstance(home, CudaQueue)
+                    for user in usage.users():
+                        if user is not home:
+                            home.follow(user.mark())
+                    self.retired.popleft()
+                    self.cache.give(nbytes, (address, nbytes, home), home)
+                    continue
+                if owner is not None:
+                    # The usage stays too, since the same memory may be imported again meanwhile.
+                    imported.append(self.retired[0])
+                self.retired.popleft()
+            if imported:
+                users = {user for *_, usage in imported for user in usage.users()}
+                nbytes = sum([entry[1] for entry in imported])
+                self.hold([user.mark() for user in users], imported, nbytes)
+        except BaseException:
+            self.retired.extend(imported)  # Their owners must not go before the work on them.
+            raise
 
     def empty_cache(self) -> None:
         """Wait for the GPU, and give all unused memory back to the driver."""

@@ -19,13 +19,16 @@ cache: BlockCache[int] = BlockCache(_surplus.append)
 
 class _PinnedStorage(Storage):
     _kind = MemoryKind.PINNED
+    _size = 0
+    _cache = cache
 
     def __init__(self, address: int, nbytes: int) -> None:
         self._address, self.nbytes = address, nbytes
-        self._size, self._cache = block_size(nbytes), cache
+        self._size = block_size(nbytes)
 
     def __del__(self) -> None:
-        self._cache.give(self._size, self._address)
+        if self._size:
+            self._cache.give(self._size, self._address)
 
 
 def allocate(nbytes: int) -> Storage:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from ..._core.dlpack.structs import LEGACY_DEFAULT_STREAM
-from ..._core.locks import QUEUE_LOCK, give_up_queue_lock
+from ..._core.locks import QUEUE_LOCK
 from ..._core.queue import Mark, Queue, User
 from ..._core.storage import Storage
 from ..._core.usage import usage_of
@@ -33,18 +33,13 @@ class CudaQueue(Queue):
         self._heir = self
         self._pushed: list[bool] = []
         self._entries = self._entries_finished = 0
-        with self:
+        with self.turn(), self:
             self.faults: FaultRecord = FaultRecord(self.allocate(FaultRecord.BYTES), handle)
 
     def __enter__(self) -> None:
-        try:
-            QUEUE_LOCK.acquire()
-            if self.is_closed:
-                raise RuntimeError("the stream of this placement has been released")
-            self._pushed.append(self.gpu.enter())
-        except BaseException:
-            give_up_queue_lock()
-            raise
+        if self.is_closed:
+            raise RuntimeError("the stream of this placement has been released")
+        self._pushed.append(self.gpu.enter())
         try:
             self._memory.collect()
         except BaseException:
@@ -53,11 +48,8 @@ class CudaQueue(Queue):
         self._entries += 1
 
     def __exit__(self, *exception: object) -> None:
-        try:
-            if self._pushed.pop():
-                self.gpu.leave()
-        finally:
-            QUEUE_LOCK.release()
+        if self._pushed.pop():
+            self.gpu.leave()
 
     def allocate(self, nbytes: int) -> Storage:
         return self._memory.allocate(nbytes, self)
@@ -110,8 +102,8 @@ class CudaQueue(Queue):
         self.wait()
         with QUEUE_LOCK, self.gpu.current():
             if self.may_fail:
-                self.may_fail = False
                 self.faults.raise_any(self.handle)
+                self.may_fail = False
 
     def close(self) -> None:
         if not self.is_closed:

@@ -80,7 +80,7 @@ class CudaRuntime(GpuBackend):
 
     def import_stream(self) -> int:
         queue = self.current_queue()
-        with queue:  # It raises if the stream has been released.
+        with queue.turn(), queue:  # It raises if the stream has been released.
             return queue.native_handle
 
     def release_imports(self) -> None:
@@ -96,7 +96,7 @@ class CudaRuntime(GpuBackend):
 
     def follow(self, handle: int) -> None:
         queue = self.current_queue()
-        with queue:
+        with queue.turn(), queue:
             queue.follow(CudaEvent(self.gpu).record(cuda.CUstream(handle)))
 
     def allocate_pinned(self, nbytes: int) -> Storage:

@@ -18,8 +18,11 @@ from .queue import CudaQueue
 class _InFlight:
     """Keeps host memory alive during a copy, and makes CPU ops look for that copy."""
 
+    _token: object = None
+    _detours = detours
+
     def __init__(self, storage: Storage) -> None:
-        self._storage, self._token, self._detours = storage, object(), detours
+        self._storage, self._token = storage, object()
         detours.add(self._token)
 
     def __del__(self) -> None:
@@ -34,17 +37,23 @@ def transfer(memory: Memory, queue: CudaQueue, target: Tensor, source: Tensor, w
         HOST.before_write(target._storage)
     elif source is on_host and waits:
         HOST.before_read(source._storage)
-    with queue:
-        if source is not on_host or not waits:
-            queue.before_read(source._storage)
-        if target is not on_host or not waits:
-            queue.before_write(target._storage)
-        check(_copy(queue, target, source), f"copying from {source.device} to {target.device}")
-        if on_host is not None and not waits:
-            memory.hold([queue.mark()], _InFlight(on_host._storage), on_host.nbytes)
-    if on_host is not None and waits:
-        # The host's side may be pinned, and then the copy has not touched it yet.
-        queue.wait()
+    try:
+        with queue.turn(), queue:
+            if source is not on_host or not waits:
+                queue.before_read(source._storage)
+            if target is not on_host or not waits:
+                queue.before_write(target._storage)
+            check(_copy(queue, target, source), f"copying from {source.device} to {target.device}")
+            if on_host is not None and not waits:
+                memory.hold([queue.mark()], _InFlight(on_host._storage), on_host.nbytes)
+        if on_host is not None and waits:
+            # The host's side may be pinned, and then the copy has not touched it yet.
+            queue.wait()
+    except BaseException:
+        if on_host is not None:  # The caller will let go of memory that the copy may still use.
+            with queue.gpu.current():
+                cuda.cuStreamSynchronize(queue.handle)
+        raise
 
 
 def _copy(queue: CudaQueue, target: Tensor, source: Tensor) -> Any:

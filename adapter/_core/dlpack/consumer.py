@@ -50,7 +50,7 @@ class ForeignArray(NamedTuple):
 class _Owner:
     """Makes the one deleter call that a consumer owes. `__del__` shields a pending exception."""
 
-    __slots__ = ("_deleter", "_managed")
+    _deleter: Callable[[int], object] | None = None
 
     def __init__(self, managed: int, deleter: int) -> None:
         self._managed = managed

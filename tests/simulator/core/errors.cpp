@@ -10,6 +10,8 @@ namespace sim {
 std::mutex big_lock;
 std::optional<Fault> first_fault;
 std::string last_refusal;
+int64_t calls_before_failure = -1;
+bool fails_for_memory = false;
 
 std::string format(const char* pattern, ...) {
   va_list arguments;

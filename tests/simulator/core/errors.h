@@ -30,6 +30,16 @@ __attribute__((format(printf, 1, 2))) std::string format(const char* pattern, ..
 void record(const Fault& fault);
 void record(const char* call, const Refusal& refusal);
 
+// How many more calls succeed before one is refused on purpose; negative if none will be.
+extern int64_t calls_before_failure;
+extern bool fails_for_memory;
+
+// Every entry point starts with this, and names its library's two statuses.
+inline void fail_if_due(int out_of_memory, int other) {
+  if (calls_before_failure < 0 || calls_before_failure-- > 0) return;
+  throw Refusal{fails_for_memory ? out_of_memory : other, "a test has made this call fail"};
+}
+
 inline void require(bool holds, int status, const char* reason) {
   if (!holds) throw Refusal{status, reason};
 }

@@ -44,6 +44,7 @@ template <class Body>
 cublasStatus_t call(const char* name, Body body) {
   const std::lock_guard guard(big_lock);
   try {
+    fail_if_due(CUBLAS_STATUS_ALLOC_FAILED, CUBLAS_STATUS_INTERNAL_ERROR);
     body();
   } catch (const Refusal& refusal) {
     record(name, refusal);

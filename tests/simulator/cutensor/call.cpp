@@ -49,6 +49,7 @@ Status call(const char* name, const std::function<void()>& body) {
   const std::lock_guard guard(big_lock);
   logger().write(kApiTrace, name, "called");
   try {
+    fail_if_due(kAllocFailed, kInternalError);
     body();
   } catch (const Refusal& refusal) {
     record(name, refusal);

@@ -33,6 +33,7 @@ template <class Body>
 CUresult call(const char* name, Body body) {
   return call_uninitialised(name, [&] {
     require(is_initialised, CUDA_ERROR_NOT_INITIALIZED, "cuInit has not been called");
+    fail_if_due(CUDA_ERROR_OUT_OF_MEMORY, CUDA_ERROR_UNKNOWN);
     return body();
   });
 }

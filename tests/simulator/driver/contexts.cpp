@@ -1,4 +1,7 @@
 // Initialisation, device queries and the per-thread context stack.
+#include <pthread.h>
+#include <unistd.h>
+
 #include <cstdio>
 
 #include "core/device.h"
@@ -55,6 +58,10 @@ CUresult cuInit(unsigned flags) {
   return call_uninitialised(__func__, [&] {
     require_value(flags == 0, "flags must be 0");
     require(!devices().empty(), CUDA_ERROR_NO_DEVICE, "there is no device");
+    // A child that is forked from here on can neither use the driver nor start it again.
+    static const int registered = pthread_atfork(nullptr, nullptr, [] { is_initialised = false; });
+    static const pid_t starter = getpid();
+    require(!registered && starter == getpid(), CUDA_ERROR_NOT_INITIALIZED, "this is a forked child");
     is_initialised = true;
   });
 }

@@ -1,6 +1,8 @@
 // What the Python package calls through ctypes.
 #include "driver/controls.h"
 
+#include <utility>
+
 #include "core/device.h"
 #include "core/timing.h"
 
@@ -54,6 +56,13 @@ void simulator_limit_memory(int64_t bytes) {
   for (Device& device : devices()) {
     device.limit = bytes < 0 ? std::nullopt : std::optional(device.used_bytes + bytes);
   }
+}
+
+// Returns what was left of the last countdown, which is negative if its call has failed.
+int64_t simulator_fail_call(int64_t calls_before, int for_memory) {
+  const std::lock_guard guard(big_lock);
+  fails_for_memory = for_memory;
+  return std::exchange(calls_before_failure, calls_before);
 }
 
 void simulator_offer_cublas_algorithms(int offer) {

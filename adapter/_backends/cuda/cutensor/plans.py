@@ -222,7 +222,7 @@ class _Held:
     """Destroys a plan once it is dropped itself."""
 
     def __init__(self, memory: Memory, owned: contextlib.ExitStack) -> None:
-        weakref.finalize(self, memory.gpu.chores.append, owned.close).atexit = False
+        weakref.finalize(self, memory.gpu.chores.append, lambda: _destroy(owned)).atexit = False
 
 
 def _retire(memory: Memory, owned: contextlib.ExitStack) -> None:
@@ -236,4 +236,9 @@ def _hold_behind_queued_work(memory: Memory, owned: contextlib.ExitStack) -> Non
     if marks:
         memory.hold(marks, _Held(memory, owned), 0)
     else:
+        _destroy(owned)
+
+
+def _destroy(owned: contextlib.ExitStack) -> None:
+    with library.reported("destroying a plan"):
         owned.close()
