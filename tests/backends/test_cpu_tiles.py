@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 
 import adapter as ad
+from adapter._kernels.cpu.target import MULTIPLIES_PAIRS
 from tests.ops.encoded import multiply, random_weight
 from tests.support import FLOAT32_NOISE, assert_close, assert_equal, get, put, randn, sweep
 
@@ -60,6 +61,15 @@ def test_a_tiny_number_does_not_change_how_its_neighbours_round():
     assert before.count_nonzero() > before.numel() // 2
     a[0, 0] = 1e-30
     assert_equal((put(a, "cpu") @ put(b, "cpu", "offset"))[:, 1:], before[:, 1:])
+
+
+@pytest.mark.parametrize("equation", ["bik,bjk->bij", "bjk,bik->bij"])
+def test_a_contraction_that_is_a_batch_of_matrix_products(equation):
+    a, b = whole(2, 70, 131), whole(2, 90, 131)
+    expected = torch.einsum(equation, a.double(), b.double()).to(BF16)
+    assert_equal(ad.ops.einsum(equation, a, b), expected)
+    if MULTIPLIES_PAIRS:
+        assert "matmul_blocked" in str(ad.explain(ad.ops.einsum, equation, a, b))
 
 
 @pytest.mark.parametrize("channels", [3, 59])

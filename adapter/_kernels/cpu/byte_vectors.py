@@ -59,6 +59,12 @@ def small_products(pairs: Sequence[tuple[Reg, Reg]]) -> Reg:
     The first of a pair is unsigned and the second is within ±127. The largest bytes of the first
     ones must add up to 128 at most, so that nothing overflows or saturates in 16 bits.
     """
+    if target.HAS_VNNI:
+        total = constant(0, I32, BYTES // 4)
+        for pair in pairs:
+            words = (x.regrouped(I32) for x in pair)
+            total = call("llvm.x86.avx512.vpdpbusd.256", total.ir.type, total, *words)
+        return total
     first, *others = (_neighbouring_products(*pair) for pair in pairs)
     sums = sum(others, first)
     if target.HAS_AVX2:
@@ -66,8 +72,13 @@ def small_products(pairs: Sequence[tuple[Reg, Reg]]) -> Reg:
     return _neighbouring_sums(sums.cast("sext", I32))
 
 
-def signed_products(pairs: Sequence[tuple[Reg, Reg]]) -> Reg:
-    """As `small_products`, where the first of a pair is any signed byte."""
+def signed_products(pairs: Sequence[tuple[Reg, Reg]], sums: Reg) -> Reg:
+    """As `small_products`, where the first of a pair is any signed byte.
+
+    `sums` are the products of the second ones with ones.
+    """
+    if target.HAS_VNNI:  # It has no 16-bit step, so any unsigned byte will do.
+        return small_products([(a ^ -128, b) for a, b in pairs]) - sums * 128
     first, *others = (small_products([(abs(a), _times_sign(b, a))]) for a, b in pairs)
     return sum(others, first)
 

@@ -122,7 +122,7 @@ def add_int8_products(
             assert step.scale
             pairs = list(zip(right, codes, strict=True))
             if offset is None:
-                exact = signed_products(pairs)
+                exact = signed_products(pairs, sums)
             else:
                 exact = small_products(pairs) - sums * offset
             products, total = exact.cast("sitofp", F32), own[i].value

@@ -17,6 +17,7 @@ from .conversion import convert
 from .folds import Folder, Running, State, StateRow, choose, picked, store_state
 from .language import I32, I64, Operand, Reg, Variable, integer, lane_numbers, loop, smaller, when
 from .maths import evaluate
+from .target import READS_AHEAD_ALONE
 
 # The most columns whose states a thread holds at once.
 TILE = 2048
@@ -175,7 +176,7 @@ def _read(
     ahead: int = _PREFETCH_BYTES,
 ) -> State:
     for row in rows:
-        if isinstance(row, Row):
+        if isinstance(row, Row) and not READS_AHEAD_ALONE:
             row.prefetch(span, ahead)
     loaded = [x.load(span) if isinstance(x, Row) else x.splat(span.lanes) for x in rows]
     if not terms:

@@ -38,5 +38,10 @@ TILE_ROWS = 6 if IS_X86 and LANES < 16 else 12
 HAS_AVX2 = _has("+avx2")
 HAS_AVX512 = all(_has(f"+avx512{part}") for part in ("f", "bw", "dq", "vl"))
 HAS_BFLOAT16 = HAS_AVX512 and _has("+avx512bf16")
-# Zen multiplies a pair of bfloat16 in the time of one float32. Others have not been measured.
-MULTIPLIES_PAIRS = HAS_BFLOAT16 and CPU_NAME.startswith("znver")
+HAS_VNNI = HAS_AVX512 and _has("+avx512vnni")
+# These were measured on Zen 4, and nothing is known of other makers' AVX-512.
+_IS_RECENT_ZEN = HAS_BFLOAT16 and CPU_NAME.startswith("znver")
+# A pair of bfloat16 takes the time of one float32.
+MULTIPLIES_PAIRS = _IS_RECENT_ZEN
+# A loop that only reads is up to a fifth slower with prefetches than without.
+READS_AHEAD_ALONE = _IS_RECENT_ZEN
