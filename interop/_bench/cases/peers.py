@@ -96,13 +96,15 @@ def _eager(blank: Contender, case: Case, operands: Sequence[ad.Tensor]) -> Itera
 def torch_tf32(is_allowed: bool) -> Iterator[None]:
     """By default PyTorch's convolutions round to TF32, and its products do not."""
     backends = importlib.import_module("torch").backends
-    switches = (backends.cuda.matmul, backends.cudnn.conv)
+    matmul, cudnn = backends.cuda.matmul, backends.cudnn
+    switches = (matmul, cudnn.conv, cudnn.rnn)
     before = [switch.fp32_precision for switch in switches]
     try:
-        for switch in switches:
-            switch.fp32_precision = "tf32" if is_allowed else "ieee"
+        # These older flags set the newer ones too. If the two disagree, torch.compile raises.
+        matmul.allow_tf32 = cudnn.allow_tf32 = is_allowed
         yield
     finally:
+        matmul.allow_tf32, cudnn.allow_tf32 = (precision == "tf32" for precision in before[:2])
         for switch, precision in zip(switches, before, strict=True):
             switch.fp32_precision = precision
 

@@ -4,12 +4,13 @@ import sys
 
 import numpy as np
 import pytest
+import torch
 
 import adapter as ad
 import interop
 from interop import bench
 from interop._bench import limits, machine
-from interop._bench.cases import catalog, operands
+from interop._bench.cases import catalog, operands, peers
 from interop._bench.cases.case import expand
 from interop._bench.cases.running import Functions, Method, run_case
 from interop._bench.timing import timer_for
@@ -67,6 +68,18 @@ def test_options_reach_every_library_and_the_work_is_counted(op, entry, flops, n
     rows = rows_of(op, **entry, skip="compile,kernels,onnxruntime")
     assert rows["adapter"].status == rows["PyTorch"].status == "ok"
     assert {(row.flops, row.bytes) for row in rows.values()} == {(flops, nbytes)}
+
+
+@pytest.mark.parametrize("is_allowed", [False, True])
+def test_pytorchs_tf32_flags_agree_and_are_put_back(is_allowed):
+    def flags():
+        matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
+        return matmul.allow_tf32, cudnn.allow_tf32, matmul.fp32_precision, cudnn.conv.fp32_precision
+
+    before = flags()
+    with peers.torch_tf32(is_allowed):
+        assert [flag in (True, "tf32") for flag in flags()] == [is_allowed] * 4
+    assert flags() == before
 
 
 @pytest.mark.full
