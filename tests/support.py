@@ -20,6 +20,15 @@ LAYOUTS = ["dense", "offset", "stepped", "transposed", "flipped"]
 RELATIVE = {torch.float64: 1e-12, torch.float32: 2e-6, torch.float16: 2**-11, torch.bfloat16: 2**-8}
 # Float32 rounding of the terms of a sum, as a fraction of their typical size.
 FLOAT32_NOISE = 2e-6
+# The ops that cannot run on fake tensors.
+SIZED_BY_DATA = {
+    "bincount",
+    "masked_select",
+    "nonzero",
+    "repeat_interleave",
+    "unique",
+    "unique_consecutive",
+}
 
 
 def randn(*shape, dtype=torch.float32, seed=0):

@@ -826,7 +826,11 @@ class TensorMethods:
         """Merge the axes from `start_dim` to `end_dim`, both included. It copies only if it must."""
 
     def flip(
-        self, dims: int | Sequence[int] | None, *more: int, out: TensorLike | None = None
+        self,
+        dims: int | Sequence[int] | None = (),
+        *more: int,
+        dim: int | Sequence[int] | None = None,
+        out: TensorLike | None = None,
     ) -> Tensor:
         """A copy reversed along `dims`, or along all axes for None or `[]`. `x[::-1]` is a view."""
 
@@ -2007,12 +2011,18 @@ class TensorMethods:
         shifts: int | Sequence[int],
         dims: int | Sequence[int] | None = (),
         *,
+        dim: int | Sequence[int] | None = None,
         out: TensorLike | None = None,
     ) -> Tensor:
         """A copy with the entries of each of `dims` moved on by its shift, and around the end."""
 
     def rot90(
-        self, k: int = 1, dims: int | Sequence[int] = (0, 1), *, out: TensorLike | None = None
+        self,
+        k: int = 1,
+        dims: int | Sequence[int] = (0, 1),
+        *,
+        dim: int | Sequence[int] | None = None,
+        out: TensorLike | None = None,
     ) -> Tensor:
         """A copy turned by `k` right angles, from the first of two axes towards the second."""
 

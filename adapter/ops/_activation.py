@@ -8,6 +8,7 @@ from .._core import formula as f
 from .._core.dtype import Kind
 from .._core.formula import ACTIVATIONS, Formula
 from .._core.value import Number, Value
+from ._checks import broadcast_to
 from ._elementwise import (
     ANY,
     FLOATS,
@@ -65,7 +66,10 @@ def prelu(x: Value, weight: Value | Number | None = None) -> Value:
     >>> ad.tensor([[-4.0, -4.0]]).prelu(ad.tensor([0.5, 0.25])).tolist()
     [[-2.0, -1.0]]
     """
-    return keeping_dtype(f.where(A > 0, A, B * A), x, _per_channel(x, weight, 0.25))
+    slope = _per_channel(x, weight, 0.25)
+    if isinstance(slope, Value):
+        broadcast_to(slope, x.shape)
+    return keeping_dtype(f.where(A > 0, A, B * A), x, slope)
 
 
 @pointwise_op
@@ -186,12 +190,12 @@ def softplus(x: Value, beta: Number = 1.0, threshold: Number = 20.0) -> Value:
 
 @pointwise_op
 def softsign(x: Value) -> Value:
-    """x / (1 + |x|).
+    """x / (1 + |x|). Integers and bools give float32.
 
     >>> ad.tensor([-1.0, 3.0]).softsign().tolist()
     [-0.5, 0.75]
     """
-    return keeping_dtype(ACTIVATIONS["softsign"](A), x)
+    return floating(ACTIVATIONS["softsign"](A), x)
 
 
 @pointwise_op

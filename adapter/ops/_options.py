@@ -96,6 +96,15 @@ def as_axes(name: str, dims: object, rank: int) -> Shape:
     return axes
 
 
+def dims_or_dim(dims: Ints | None, dim: Ints | None, default: Shape = ()) -> tuple[str, Ints]:
+    """The name that was used for the axes, and its value."""
+    if dim is None:
+        return "dims", default if dims is None else dims
+    if dims not in (default, None):
+        raise ValueError(f"give dims or dim, not both; got {dims} and {dim}")
+    return "dim", dim
+
+
 def as_choice(name: str, value: object, choices: Collection[str]) -> str:
     if not isinstance(value, str) or value not in choices:
         raise ValueError(f"{name} must be {any_of(choices)}; got {value!r}")

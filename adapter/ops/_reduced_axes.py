@@ -14,7 +14,7 @@ from .._core.layout import Shape, memory_order
 from .._core.reducing import Combine, Reduce
 from .._core.value import Value
 from ._elementwise import dtype_of, real_type
-from ._options import Ints, as_axes
+from ._options import Ints, as_axes, dims_or_dim
 
 # The operands of a `finish` formula.
 TOTAL, COUNT, SECOND_TOTAL = operands(3)
@@ -27,10 +27,7 @@ class Reduction:
         self, x: Value, dims: Ints | None = None, keepdim: bool = False, dim: Ints | None = None
     ) -> None:
         dtype_of(x)
-        if dim is not None and dims not in ((), None):
-            raise ValueError(f"give dims or dim, not both; got {dims} and {dim}")
-        name, named = ("dims", dims) if dim is None else ("dim", dim)
-        axes = as_axes(name, () if named is None else named, max(x.ndim, 1))
+        axes = as_axes(*dims_or_dim(dims, dim), max(x.ndim, 1))
         self.axes = sorted(axes if axes and x.shape else range(x.ndim))
         self._kept = [axis for axis in range(x.ndim) if axis not in self.axes]
         self._given_shape, self._keepdim = x.shape, keepdim

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from .._core.value import Value
 from ._declare import op
-from ._options import Ints, as_axes, as_axis, as_int, as_ints
+from ._options import Ints, as_axes, as_axis, as_int, as_ints, dims_or_dim
 
 # Each axis that is rolled in one pass doubles the launches.
 _AXES_PER_ROLL = 3
@@ -17,13 +17,13 @@ _SHORT_RUN = 4
 
 
 @op()
-def flip(x: Value, dims: Ints | None, *more: int) -> Value:
+def flip(x: Value, dims: Ints | None = (), *more: int, dim: Ints | None = None) -> Value:
     """A copy reversed along `dims`, or along all axes for None or `[]`. `x[::-1]` is a view.
 
     >>> ad.arange(4).reshape(2, 2).flip(0, 1).tolist()
     [[3, 2], [1, 0]]
     """
-    axes = as_axes("dims", (dims, *more) if more else () if dims is None else dims, x.ndim or 1)
+    axes = as_axes(*dims_or_dim(as_ints("dims", (dims, *more)) if more else dims, dim), x.ndim or 1)
     return _copied(_reversed(x, axes if axes and x.shape else range(x.ndim)))
 
 
@@ -48,22 +48,23 @@ def flipud(x: Value) -> Value:
 
 
 @op()
-def rot90(x: Value, k: int = 1, dims: Ints = (0, 1)) -> Value:
+def rot90(x: Value, k: int = 1, dims: Ints = (0, 1), *, dim: Ints | None = None) -> Value:
     """A copy turned by `k` right angles, from the first of two axes towards the second.
 
     >>> ad.tensor([[1, 2], [3, 4]]).rot90().tolist()
     [[2, 4], [1, 3]]
     """
-    axes = as_axes("dims", dims, x.ndim)
+    name, dims = dims_or_dim(dims, dim, default=(0, 1))
+    axes = as_axes(name, dims, x.ndim)
     if len(axes) != 2:
-        raise ValueError(f"dims must name two axes; got {dims}")
+        raise ValueError(f"{name} must name two axes; got {dims}")
     for _ in range(as_int("k", k) % 4):
         x = _reversed(x, axes[1:]).swap(*axes)
     return _copied(x)
 
 
 @op()
-def roll(x: Value, shifts: Ints, dims: Ints | None = ()) -> Value:
+def roll(x: Value, shifts: Ints, dims: Ints | None = (), *, dim: Ints | None = None) -> Value:
     """A copy with the entries of each of `dims` moved on by its shift, and around the end.
 
     Without `dims`, the elements move in row-major order.
@@ -71,17 +72,18 @@ def roll(x: Value, shifts: Ints, dims: Ints | None = ()) -> Value:
     >>> ad.arange(4).reshape(2, 2).roll(1).tolist()
     [[3, 0], [1, 2]]
     """
-    amounts, named = as_ints("shifts", shifts), as_ints("dims", () if dims is None else dims)
+    name, dims = dims_or_dim(dims, dim)
+    amounts, named = as_ints("shifts", shifts), as_ints(name, dims)
     if len(amounts) != max(len(named), 1):
-        raise ValueError(f"shifts {amounts} must hold one for each of dims {named}, or else one")
+        raise ValueError(f"shifts {amounts} must hold one for each of {name} {named}, or else one")
     out = x.program.result(x.shape, x.dtype)
     target = out
     if not named:
         x = x.reshape((x.numel,))
         target = out.view(x.shape) or x.program.empty(x.shape, x.dtype)
     totals: Counter[int] = Counter()
-    for dim, amount in zip(named or (0,), amounts, strict=True):
-        totals[as_axis("dims", dim, x.ndim)] += amount
+    for axis, amount in zip(named or (0,), amounts, strict=True):
+        totals[as_axis(name, axis, x.ndim)] += amount
     moves = [(axis, total % (x.shape[axis] or 1)) for axis, total in totals.items()]
     while len(moves) > _AXES_PER_ROLL:
         x = _write_rolled(x.program.empty(x.shape, x.dtype), x, moves[:_AXES_PER_ROLL])

@@ -57,6 +57,8 @@ CASES = [
     (lambda t: t.x.softshrink(-1), ValueError, "softshrink: lambd must be at least 0; got -1"),
     (lambda t: t.x.isclose(1, atol=-1), ValueError, "isclose: atol must be at least 0; got -1"),
     (lambda t: t.x.leaky_relu(1j), TypeError, "leaky_relu: negative_slope .*got a complex"),
+    (lambda t: t.row[0].prelu(t.row), ValueError, r"prelu: weight has shape \(3,\).* to \(\)"),
+    (lambda t: t.x.roll(1, 0, dim=1), ValueError, "roll: give dims or dim, not both; got 0 and 1"),
     (lambda t: t.x.prelu(t.row), ValueError, r"prelu: weight has shape \(3,\).*4 channels"),
     (lambda t: t.row.glu(0), ValueError, r"glu: x has shape \(3,\), but axis 0"),
     (lambda t: t.x.geglu(up=t.row), ValueError, r"geglu: up has shape \(3,\)"),

@@ -97,6 +97,9 @@ def test_other_ways_to_give_the_arguments():
     for repeated in (x.repeat(2, 1), x.repeat(sizes=(2, 1)), x.repeat(ad.tensor([2, 1]))):
         assert_equal(repeated, values.repeat(2, 1))
     assert_equal(x.roll(1, None), values.roll(1))
+    assert_equal(x.roll(1, dim=1), values.roll(1, 1))
+    assert_equal(x.flip(dim=1), values.flip(1))
+    assert_equal(x.rot90(dim=[1, 0]), values.rot90(1, [1, 0]))
     assert_equal(x.shrink([None, (-2, None)]), values[:, -2:])
     elsewhere = ad.Tensor.fake(ad.FakeTensor((1, 2, 3), device="cuda:7"))
     assert_equal(x.expand_as(elsewhere), values[None])

@@ -144,6 +144,7 @@ def test_integers_become_float32_where_they_must(device):
     ours = put(x, device)
     assert_close(ours / 2, x.double() / 2, torch.float32)
     assert_close(ours.sigmoid(), x.double().sigmoid(), torch.float32)
+    assert_close(ours.softsign(), torch.nn.functional.softsign(x.double()), torch.float32)
     assert_close(ours // 0.75, x.double() // 0.75, torch.float32)
 
 

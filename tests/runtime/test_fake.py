@@ -11,15 +11,7 @@ import pytest
 import adapter as ad
 from adapter import ops
 from adapter._backends import open_backends
-
-SIZED_BY_DATA = {
-    "bincount",
-    "masked_select",
-    "nonzero",
-    "repeat_interleave",
-    "unique",
-    "unique_consecutive",
-}
+from tests.support import SIZED_BY_DATA
 
 
 def fake(*shape, dtype=ad.float32, device="cuda:7"):

@@ -19,7 +19,11 @@ _flip_op = Op("flip", "_reordering.flip")
 
 
 def flip(
-    x: TensorLike, dims: int | Sequence[int] | None, *more: int, out: TensorLike | None = None
+    x: TensorLike,
+    dims: int | Sequence[int] | None = (),
+    *more: int,
+    dim: int | Sequence[int] | None = None,
+    out: TensorLike | None = None,
 ) -> Tensor:
     """A copy reversed along `dims`, or along all axes for None or `[]`. `x[::-1]` is a view.
 
@@ -31,13 +35,14 @@ def flip(
             x._layout,
             tuple(dims) if type(dims) is list else dims,
             more,
+            tuple(dim) if type(dim) is list else dim,
             None if out is None else out._layout,
         ]
     except _MISS:
         pass
     else:
         return plan(x, out)
-    return _flip_op.call(x, dims, more, out)
+    return _flip_op.call(x, dims, more, dim, out)
 
 
 _fliplr_op = Op("fliplr", "_reordering.fliplr")
@@ -109,6 +114,7 @@ def roll(
     shifts: int | Sequence[int],
     dims: int | Sequence[int] | None = (),
     *,
+    dim: int | Sequence[int] | None = None,
     out: TensorLike | None = None,
 ) -> Tensor:
     """A copy with the entries of each of `dims` moved on by its shift, and around the end.
@@ -123,20 +129,26 @@ def roll(
             x._layout,
             tuple(shifts) if type(shifts) is list else shifts,
             tuple(dims) if type(dims) is list else dims,
+            tuple(dim) if type(dim) is list else dim,
             None if out is None else out._layout,
         ]
     except _MISS:
         pass
     else:
         return plan(x, out)
-    return _roll_op.call(x, shifts, dims, out)
+    return _roll_op.call(x, shifts, dims, dim, out)
 
 
 _rot90_op = Op("rot90", "_reordering.rot90")
 
 
 def rot90(
-    x: TensorLike, k: int = 1, dims: int | Sequence[int] = (0, 1), *, out: TensorLike | None = None
+    x: TensorLike,
+    k: int = 1,
+    dims: int | Sequence[int] = (0, 1),
+    *,
+    dim: int | Sequence[int] | None = None,
+    out: TensorLike | None = None,
 ) -> Tensor:
     """A copy turned by `k` right angles, from the first of two axes towards the second.
 
@@ -148,13 +160,14 @@ def rot90(
             x._layout,
             k,
             tuple(dims) if type(dims) is list else dims,
+            tuple(dim) if type(dim) is list else dim,
             None if out is None else out._layout,
         ]
     except _MISS:
         pass
     else:
         return plan(x, out)
-    return _rot90_op.call(x, k, dims, out)
+    return _rot90_op.call(x, k, dims, dim, out)
 
 
 _tile_op = Op("tile", "_reordering.tile")
