@@ -33,7 +33,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..._core.device import Device
+from ..._core.device import Device, StreamLike
 from ..._core.dtype import DType, int64
 from ..._core.qtensor import QTensor
 from ..._core.tensor import Tensor, TensorLike
@@ -69,7 +69,7 @@ STUBS_HEAD = f'''"""The Tensor methods that `import adapter` attaches, for edito
 from collections.abc import Sequence
 from typing import Any
 
-from .device import Device
+from .device import Device, StreamLike
 from .dtype import DType, int64
 from .fake import FakeTensor
 from .qtensor import QTensor
@@ -87,6 +87,7 @@ from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from adapter import Device, DType, QTensor, Tensor
+from adapter._core.device import StreamLike
 from adapter._core.tensor import TensorLike
 
 _Array = TypeVar("_Array", bound=TensorLike)

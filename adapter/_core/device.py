@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import Any
+from typing import Any, Protocol
 
 
 class Device:
@@ -37,6 +37,14 @@ class Device:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Device, (str(self),)
+
+
+class StreamLike(Protocol):
+    """`adapter.Stream`, for the layers below it."""
+
+    @property
+    def device(self) -> Device: ...
+    def query_idle(self) -> bool: ...
 
 
 _DEVICES: dict[str, Device] = {}

@@ -76,15 +76,19 @@ class Tensor(Exportable):
         return self.transpose(-2, -1)
 
     def dim(self) -> int:
+        """The number of axes."""
         return self.ndim
 
     def numel(self) -> int:
+        """The number of elements."""
         return self._layout.shape.numel()
 
     def element_size(self) -> int:
+        """The bytes of one element, which is 1 for the packed dtypes."""
         return self._layout.dtype.itemsize
 
     def is_contiguous(self) -> bool:
+        """Whether the elements lie in row-major order, without gaps."""
         return is_dense(self._layout.shape, self._layout.strides)
 
     @overload
@@ -92,6 +96,7 @@ class Tensor(Exportable):
     @overload
     def size(self, dim: int) -> int: ...
     def size(self, dim: int | None = None) -> Size | int:
+        """The shape, or the size of axis `dim`."""
         return self.shape if dim is None else self.shape[self._axis("size", dim)]
 
     @overload

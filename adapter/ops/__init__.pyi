@@ -7,6 +7,7 @@ from ._contracting import contract, einsum
 from ._counting import masked_select, nonzero, repeat_interleave
 from ._digests import hash_64, hash_128, hash_256
 from ._einops import rearrange
+from ._factories import fill
 from ._generated import (
     abs,
     abs_,
@@ -137,7 +138,6 @@ from ._generated import (
     exp_,
     expand,
     fast_gelu,
-    fill,
     fill_,
     fill_diagonal_,
     flatten,
@@ -438,6 +438,7 @@ from ._generated import (
     zero_,
 )
 from ._joining import cat, meshgrid, stack
+from ._placement import cast_like
 from ._quantizing import quantize, quantize_, quantize_dequantize, quantize_to_scheme
 from ._random import bernoulli_, exponential_, normal_, random_, uniform_
 from ._reshaping import expand_as, fill_diagonal, reshape_as, squeeze_, unsqueeze_
@@ -512,6 +513,7 @@ __all__ = [
     "broadcast_to",
     "bucketize",
     "cast",
+    "cast_like",
     "cat",
     "causal_conv_update",
     "ceil",

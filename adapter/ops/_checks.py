@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from typing import Any
 
 from .._core import dtype as dtypes
 from .._core.device import Device
@@ -37,7 +38,7 @@ def check_rank(value: Value, layout: str, *ranks: int) -> None:
         raise ValueError(f"{value.name} must have shape {layout}; got {value.shape}")
 
 
-def check_own_device(x: Value, argument: str, device: Device | str | None) -> None:
+def check_own_device(x: Value, argument: str, device: Any) -> None:
     own = x.program.backend.device
     if device is not None and Device(device) is not own:
         raise ValueError(f"{argument} is {device}, but {x.name} is on {own} and changes in place")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._core.device import Device
+from .._core.device import Device, StreamLike
 from .._core.dtype import DType, as_dtype
 from .._core.value import Number, Value
 from ._checks import check_own_device
@@ -44,10 +44,10 @@ def contiguous(x: Value, force_copy: bool = False) -> Value:
 
 
 @op(in_place_safe=True, moves="src")
-def copy_(x: Value, src: Value, *, target: Device | str | None = None) -> Value:
+def copy_(x: Value, src: Value, *, target: Device | StreamLike | str | None = None) -> Value:
     """Overwrite x with `src`, broadcast and converted as by `cast`, and return x.
 
-    `src` may overlap x or be on another device. `target`, if given, must be x's device.
+    `src` may overlap x or be on another device. `target` is x's device, or a stream on it.
 
     >>> ad.zeros(2, 2).copy_(ad.tensor([1, 2])).tolist()
     [[1.0, 2.0], [1.0, 2.0]]
@@ -57,23 +57,16 @@ def copy_(x: Value, src: Value, *, target: Device | str | None = None) -> Value:
 
 
 @op()
-def fill(x: Value, value: Number, *, device: Device | str | None = None) -> Value:
-    """A new tensor like x, with `value` in every element. See `fill_`.
-
-    >>> ad.arange(2).fill(7).tolist()
-    [7, 7]
-    """
-    own = x.program.backend.device
-    if device is not None and Device(device) is not own:
-        raise ValueError(f"device is {device}, but x is on {own}; use full_like")
+def fill(x: Value, value: Number) -> Value:
+    """The public `fill`, on x's own device."""
     return write_number(x.program.result(x.shape, x.dtype), value)
 
 
 @op()
-def fill_(x: Value, value: Number, *, device: Device | str | None = None) -> Value:
+def fill_(x: Value, value: Number, *, device: Device | StreamLike | str | None = None) -> Value:
     """Set every element to `value`, which an integer x must be able to hold, and return x.
 
-    `device`, if given, must be x's device.
+    `device` is x's, or a stream on it to use.
 
     >>> ad.empty(2).fill_(3).tolist()
     [3.0, 3.0]
@@ -83,8 +76,8 @@ def fill_(x: Value, value: Number, *, device: Device | str | None = None) -> Val
 
 
 @op()
-def zero_(x: Value, *, device: Device | str | None = None) -> Value:
-    """Set every element to zero and return x. `device`, if given, must be x's device.
+def zero_(x: Value, *, device: Device | StreamLike | str | None = None) -> Value:
+    """Set every element to zero and return x. `device` is x's, or a stream on it to use.
 
     >>> ad.ones(2).zero_().tolist()
     [0.0, 0.0]

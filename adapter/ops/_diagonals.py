@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .._core.device import Device
+from .._core.device import Device, StreamLike
 from .._core.dtype import bool_, int64
 from .._core.formula import where
 from .._core.primitives import Position
@@ -51,7 +51,11 @@ def diag(x: Value, diagonal: int = 0) -> Value:
 
 @op(in_place=True)
 def fill_diagonal(
-    x: Value, fill_value: Value | Number, wrap: bool = False, *, device: Device | str | None = None
+    x: Value,
+    fill_value: Value | Number,
+    wrap: bool = False,
+    *,
+    device: Device | StreamLike | str | None = None,
 ) -> Value:
     """The public `fill_diagonal`, on x's own device."""
     check_own_device(x, "device", device)

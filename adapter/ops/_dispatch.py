@@ -19,6 +19,7 @@ from .._core.scopes import scopes
 from .._core.tensor import Tensor
 from ._declare import DECLARATIONS, Declaration
 from ._exchange import as_tensor
+from ._named_streams import is_stream, running_on
 from ._options import PLAIN_OPTIONS, as_option
 from ._sources import is_array
 from ._transfer import transfer, transfer_into
@@ -97,6 +98,9 @@ class Op:
             for (name, role, declared), value in zip(self.parameters, values, strict=True):
                 if role is Role.OPTION:
                     if type(value) not in PLAIN_OPTIONS:
+                        if "StreamLike" in declared.annotation and is_stream(value):
+                            with running_on(self.name, value) as device:
+                                return self.call(*[device if v is value else v for v in values])
                         value = as_option(name, value, declared.annotation in ("int", "int | None"))
                     key.append(value)
                     continue

@@ -9,15 +9,17 @@ from typing import Any
 import numpy as np
 
 from .._core import dtype as dtypes
-from .._core.device import CPU, Device
+from .._core.device import CPU, Device, StreamLike
 from .._core.dtype import DType, Kind, as_dtype
 from .._core.errors import named_errors
 from .._core.layout import MAX_BYTES, Shape
 from .._core.scopes import current_device, scopes
 from .._core.tensor import Tensor, TensorLike
+from . import _generated
 from ._dispatch import Op
 from ._exchange import as_tensor
 from ._generated import cast, contiguous, fill_, zero_
+from ._named_streams import running_on
 from ._options import Ints, as_float, as_int, as_ints, as_option
 from ._placement import to
 from ._transfer import allocate
@@ -241,6 +243,25 @@ def full_like(
     """`full`, with x's shape and by default its dtype and device."""
     with named_errors("full_like"):
         return fill_(empty_like(x, dtype=dtype, device=device), _fill_value(fill_value))
+
+
+def fill(
+    x: TensorLike,
+    value: float,
+    *,
+    device: Device | StreamLike | str | None = None,
+    out: TensorLike | None = None,
+) -> Tensor:
+    """A new tensor like x, on the device or stream `device` if given, full of `value`. See `fill_`.
+
+    >>> ad.arange(2).fill(7).tolist()
+    [7, 7]
+    """
+    if device is None:
+        return _generated.fill(x, value, out=out)
+    with named_errors("fill"), running_on("fill", device) as device:
+        like = empty_like(x, device=device)
+        return fill_(like, value) if out is None else _generated.fill(like, value, out=out)
 
 
 def arange(

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from .._core.dtype import as_dtype
-from .._core.errors import named_errors
 from .._core.fake import fake
 from .._core.qtensor import QTensor
 from .._core.tensor import Tensor, TensorLike
@@ -25,12 +23,10 @@ from . import (
     _subscripts,
     _tallies,
 )
-from ._exchange import as_tensor
-from ._generated import cast
 from ._joining import cat, meshgrid, stack
 from ._lazy import PendingMethod
 from ._operators import OPERATOR_OPS, OPERATORS
-from ._placement import pin_memory, to
+from ._placement import cast_like, pin_memory, to
 from ._transfer import is_pinned
 from ._widening import constant_pad, pad
 
@@ -48,16 +44,6 @@ def _stack(x: Tensor, *others: TensorLike, dim: int = 0) -> Tensor:
 def _meshgrid(x: Tensor, *others: TensorLike, indexing: str = "ij") -> tuple[Tensor, ...]:
     """Views of x and the others, each spread along its own axis of their grid."""
     return meshgrid(x, *others, indexing=indexing)
-
-
-def _cast_like(x: Tensor, reference: TensorLike) -> Tensor:
-    """`cast` to the dtype of `reference`, whose device and values play no part."""
-    with named_errors("cast_like"):
-        try:
-            target = as_dtype(reference.dtype)  # type: ignore[attr-defined]
-        except (AttributeError, TypeError):
-            target = as_tensor(reference, "reference").dtype
-        return cast(x, target)
 
 
 def _where(x: Tensor, condition: TensorLike, y: TensorLike | complex) -> Tensor:
@@ -98,7 +84,7 @@ METHODS: dict[str, Callable[..., Any]] = {
     "hash_256": _digests.hash_256,
     "hash_64": _digests.hash_64,
     "bytes": _serializing.to_bytes,
-    "cast_like": _cast_like,
+    "cast_like": cast_like,
     "cat": _cat,
     "constant_pad": constant_pad,
     "is_pinned": is_pinned,
@@ -110,6 +96,7 @@ METHODS: dict[str, Callable[..., Any]] = {
     "quantize_to_scheme": _quantizing.quantize_to_scheme,
     "quantized_view": _quantizing.quantized_view,
     "expand_as": _reshaping.expand_as,
+    "fill": _factories.fill,
     "fill_diagonal": _reshaping.fill_diagonal,
     "index": _subscripts.index,
     "index_put": _subscripts.index_put,

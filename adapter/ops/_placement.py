@@ -1,4 +1,4 @@
-"""Moving a tensor to another device."""
+"""Moving a tensor to another device or dtype."""
 
 from __future__ import annotations
 
@@ -6,8 +6,9 @@ from .._core.device import CPU, Device
 from .._core.dtype import DType, as_dtype, check_convertible
 from .._core.errors import named_errors
 from .._core.scopes import refuse_capture
-from .._core.tensor import Tensor
+from .._core.tensor import Tensor, TensorLike
 from ._dispatch import row_major
+from ._exchange import as_tensor
 from ._generated import cast, copy_
 from ._transfer import allocate_pinned, is_pinned, transfer
 
@@ -35,6 +36,20 @@ def to(
         if target is not x.device:
             x = transfer(row_major(x), target, "to", non_blocking)
         return x if dtype is x.dtype else cast(x, dtype)
+
+
+def cast_like(x: TensorLike, reference: TensorLike) -> Tensor:
+    """`cast` to the dtype of `reference`, whose device and values play no part.
+
+    >>> ad.arange(2).cast_like(ad.empty(0)).tolist()
+    [0.0, 1.0]
+    """
+    with named_errors("cast_like"):
+        try:
+            target = as_dtype(reference.dtype)  # type: ignore[attr-defined]
+        except (AttributeError, TypeError):
+            target = as_tensor(reference, "reference").dtype
+        return cast(x, target)
 
 
 def pin_memory(x: Tensor) -> Tensor:

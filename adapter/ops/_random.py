@@ -6,7 +6,7 @@ import os
 from typing import Any
 
 from .._core import dtype as dtypes
-from .._core.device import Device
+from .._core.device import Device, StreamLike
 from .._core.dtype import DType, Kind, integer_range
 from .._core.errors import named_errors
 from .._core.locks import DRAW_LOCK
@@ -16,6 +16,7 @@ from . import _generated
 from ._dispatch import Op
 from ._exchange import as_tensor
 from ._factories import empty, tensor
+from ._named_streams import running_on
 from ._options import Ints, as_float, as_int, as_option, as_signed, as_word
 from ._transfer import allocate
 
@@ -80,14 +81,18 @@ def randint(
 
 
 def uniform_(
-    x: TensorLike, low: float = 0.0, high: float = 1.0, *, device: Device | str | None = None
+    x: TensorLike,
+    low: float = 0.0,
+    high: float = 1.0,
+    *,
+    device: Device | StreamLike | str | None = None,
 ) -> Tensor:
     """Fill x with floats that are uniform on [low, high), once both are rounded to its dtype.
 
     >>> 2 <= ad.empty(1).uniform_(2, 3).item() < 3
     True
     """
-    with named_errors("uniform_"):
+    with named_errors("uniform_"), running_on("uniform_", device) as device:
         target = _target(x, device)
         if target.dtype not in dtypes.FLOAT_FORMATS:
             raise TypeError(f"x must be floating; got {target.dtype}")
@@ -104,30 +109,30 @@ def normal_(
     mean: TensorLike | float = 0,
     stddev: TensorLike | float = 1,
     *,
-    device: Device | str | None = None,
+    device: Device | StreamLike | str | None = None,
 ) -> Tensor:
     """Fill x from normal distributions. Tensors for `mean` and `stddev` broadcast to x.
 
     >>> ad.empty(2).normal_(ad.tensor([1.0, 5.0]), 0).tolist()
     [1.0, 5.0]
     """
-    with named_errors("normal_"):
+    with named_errors("normal_"), running_on("normal_", device) as device:
         return _drawn(_NORMAL, _target(x, device), mean, stddev)
 
 
 def exponential_(
-    x: TensorLike, lambd: float = 1.0, *, device: Device | str | None = None
+    x: TensorLike, lambd: float = 1.0, *, device: Device | StreamLike | str | None = None
 ) -> Tensor:
     """Fill x from the exponential distribution whose mean is 1 / lambd.
 
     >>> ad.empty(1).exponential_().item() > 0
     True
     """
-    with named_errors("exponential_"):
+    with named_errors("exponential_"), running_on("exponential_", device) as device:
         return _drawn(_EXPONENTIAL, _target(x, device), lambd)
 
 
-def bernoulli_(x: TensorLike, *, device: Device | str | None = None) -> Tensor:
+def bernoulli_(x: TensorLike, *, device: Device | StreamLike | str | None = None) -> Tensor:
     """Replace each element by 1 with the probability that it holds, and otherwise by 0.
 
     PyTorch's takes the probability as an argument; here that is `x.fill_(p).bernoulli_()`.
@@ -135,7 +140,7 @@ def bernoulli_(x: TensorLike, *, device: Device | str | None = None) -> Tensor:
     >>> ad.tensor([0.0, 1.0]).bernoulli_().tolist()
     [0.0, 1.0]
     """
-    with named_errors("bernoulli_"):
+    with named_errors("bernoulli_"), running_on("bernoulli_", device) as device:
         return _drawn(_BERNOULLI, _target(x, device))
 
 
@@ -144,7 +149,7 @@ def random_(
     low: int | None = None,
     high: int | None = None,
     *,
-    device: Device | str | None = None,
+    device: Device | StreamLike | str | None = None,
 ) -> Tensor:
     """Fill x with whole numbers that are uniform on [low, high).
 
@@ -154,7 +159,7 @@ def random_(
     >>> ad.empty(2, dtype=ad.int8).random_(127).tolist()
     [127, 127]
     """
-    with named_errors("random_"):
+    with named_errors("random_"), running_on("random_", device) as device:
         target = _target(x, device)
         lowest, highest = _whole_range(target.dtype)
         first = 0 if low is None else as_int("low", as_option("low", low))

@@ -106,14 +106,15 @@ def repeat(x: Value, sizes: Ints, *more: int) -> Value:
 
 
 @op()
-def tile(x: Value, dims: Ints) -> Value:
+def tile(x: Value, dims: Ints = (), *, dim: Ints | None = None) -> Value:
     """`repeat`, where the counts `dims` may leave out leading axes.
 
     >>> ad.tensor([[1], [2]]).tile([2]).tolist()
     [[1, 1], [2, 2]]
     """
-    counts = as_ints("dims", dims)
-    return _tiled(x, "dims", (1,) * (x.ndim - len(counts)) + counts)
+    name, dims = dims_or_dim(dims, dim)
+    counts = as_ints(name, dims)
+    return _tiled(x, name, (1,) * (x.ndim - len(counts)) + counts)
 
 
 def repeated_evenly(

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .._core.device import Device
+from .._core.device import Device, StreamLike
 from .._core.errors import named_errors
 from .._core.layout import Shape
 from .._core.scopes import refuse_capture
 from .._core.tensor import Tensor, TensorLike
 from . import _generated
 from ._exchange import as_tensor
+from ._named_streams import running_on
 from ._placement import to
 
 
@@ -58,10 +59,10 @@ def fill_diagonal(
     fill_value: complex | TensorLike,
     wrap: bool = False,
     *,
-    device: Device | str | None = None,
+    device: Device | StreamLike | str | None = None,
     out: TensorLike | None = None,
 ) -> Tensor:
-    """A copy of x, on `device` if one is given, with `fill_value` where all indices are equal.
+    """A copy of x, on `device` or that stream if given, with `fill_value` where indices are equal.
 
     x is a matrix, or has more axes of one length. With `wrap`, a tall matrix starts another
     diagonal one row after each ends.
@@ -69,7 +70,7 @@ def fill_diagonal(
     >>> ad.zeros(2, 2).fill_diagonal(5).tolist()
     [[5.0, 0.0], [0.0, 5.0]]
     """
-    with named_errors("fill_diagonal"):
+    with named_errors("fill_diagonal"), running_on("fill_diagonal", device) as device:
         return _generated.fill_diagonal(to(as_tensor(x, "x"), device), fill_value, wrap, out=out)
 
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from adapter import Device, DType, QTensor, Tensor
+from adapter._core.device import StreamLike
 from adapter._core.tensor import TensorLike
 
 _Array = TypeVar("_Array", bound=TensorLike)
@@ -78,6 +79,7 @@ __all__ = [
     "broadcast_to",
     "bucketize",
     "cast",
+    "cast_like",
     "cat",
     "causal_conv_update",
     "ceil",
@@ -815,7 +817,7 @@ def batch_norm(
 ) -> _Array:
     """activation((x - mean) / sqrt(variance + eps) * weight + bias) for each channel of x."""
 
-def bernoulli_(x: _Array, *, device: Device | Any | str | None = None) -> _Array:
+def bernoulli_(x: _Array, *, device: Device | Any | StreamLike | str | None = None) -> _Array:
     """Replace each element by 1 with the probability that it holds, and otherwise by 0."""
 
 def binary_cross_entropy(
@@ -909,6 +911,9 @@ def cast(
     x: _Array, target: DType | Any, force_copy: bool = False, *, out: TensorLike | None = None
 ) -> _Array:
     """x as the dtype `target`. It shares x's memory if nothing changes, unless `force_copy`."""
+
+def cast_like(x: _Array, reference: TensorLike) -> _Array:
+    """`cast` to the dtype of `reference`, whose device and values play no part."""
 
 def cat(
     tensors: _Array | Sequence[_Array],
@@ -1121,7 +1126,9 @@ def conv_transpose3d(
 ) -> _Array:
     """`conv_transpose` of x `[N, C, D, H, W]` with weight `[C, out / groups, kD, kH, kW]`."""
 
-def copy_(x: _Array, src: TensorLike, *, target: Device | Any | str | None = None) -> _Array:
+def copy_(
+    x: _Array, src: TensorLike, *, target: Device | Any | StreamLike | str | None = None
+) -> _Array:
     """Overwrite x with `src`, broadcast and converted as by `cast`, and return x."""
 
 def copysign(x: _Array, other: TensorLike | complex, *, out: TensorLike | None = None) -> _Array:
@@ -1323,7 +1330,7 @@ def expand_as(x: _Array, other: TensorLike) -> _Array:
     """`expand` to the shape of `other`, whose device and values play no part."""
 
 def exponential_(
-    x: _Array, lambd: float = 1.0, *, device: Device | Any | str | None = None
+    x: _Array, lambd: float = 1.0, *, device: Device | Any | StreamLike | str | None = None
 ) -> _Array:
     """Fill x from the exponential distribution whose mean is 1 / lambd."""
 
@@ -1334,12 +1341,14 @@ def fill(
     x: _Array,
     value: float,
     *,
-    device: Device | Any | str | None = None,
+    device: Device | Any | StreamLike | str | None = None,
     out: TensorLike | None = None,
 ) -> _Array:
-    """A new tensor like x, with `value` in every element. See `fill_`."""
+    """A new tensor like x, on the device or stream `device` if given, full of `value`. See `fill_`."""
 
-def fill_(x: _Array, value: float, *, device: Device | Any | str | None = None) -> _Array:
+def fill_(
+    x: _Array, value: float, *, device: Device | Any | StreamLike | str | None = None
+) -> _Array:
     """Set every element to `value`, which an integer x must be able to hold, and return x."""
 
 def fill_diagonal(
@@ -1347,17 +1356,17 @@ def fill_diagonal(
     fill_value: complex | TensorLike,
     wrap: bool = False,
     *,
-    device: Device | Any | str | None = None,
+    device: Device | Any | StreamLike | str | None = None,
     out: TensorLike | None = None,
 ) -> _Array:
-    """A copy of x, on `device` if one is given, with `fill_value` where all indices are equal."""
+    """A copy of x, on `device` or that stream if given, with `fill_value` where indices are equal."""
 
 def fill_diagonal_(
     x: _Array,
     fill_value: TensorLike | complex,
     wrap: bool = False,
     *,
-    device: Device | Any | str | None = None,
+    device: Device | Any | StreamLike | str | None = None,
 ) -> _Array:
     """`fill_diagonal` in place: the result is written into x, which is returned."""
 
@@ -1365,7 +1374,11 @@ def flatten(x: _Array, start_dim: int = 0, end_dim: int = -1) -> _Array:
     """Merge the axes from `start_dim` to `end_dim`, both included. It copies only if it must."""
 
 def flip(
-    x: _Array, dims: int | Sequence[int] | None, *more: int, out: TensorLike | None = None
+    x: _Array,
+    dims: int | Sequence[int] | None = (),
+    *more: int,
+    dim: int | Sequence[int] | None = None,
+    out: TensorLike | None = None,
 ) -> _Array:
     """A copy reversed along `dims`, or along all axes for None or `[]`. `x[::-1]` is a view."""
 
@@ -2200,7 +2213,7 @@ def normal_(
     mean: TensorLike | float = 0,
     stddev: TensorLike | float = 1,
     *,
-    device: Device | Any | str | None = None,
+    device: Device | Any | StreamLike | str | None = None,
 ) -> _Array:
     """Fill x from normal distributions. Tensors for `mean` and `stddev` broadcast to x."""
 
@@ -2582,7 +2595,7 @@ def random_(
     low: int | None = None,
     high: int | None = None,
     *,
-    device: Device | Any | str | None = None,
+    device: Device | Any | StreamLike | str | None = None,
 ) -> _Array:
     """Fill x with whole numbers that are uniform on [low, high)."""
 
@@ -2698,12 +2711,18 @@ def roll(
     shifts: int | Sequence[int],
     dims: int | Sequence[int] | None = (),
     *,
+    dim: int | Sequence[int] | None = None,
     out: TensorLike | None = None,
 ) -> _Array:
     """A copy with the entries of each of `dims` moved on by its shift, and around the end."""
 
 def rot90(
-    x: _Array, k: int = 1, dims: int | Sequence[int] = (0, 1), *, out: TensorLike | None = None
+    x: _Array,
+    k: int = 1,
+    dims: int | Sequence[int] = (0, 1),
+    *,
+    dim: int | Sequence[int] | None = None,
+    out: TensorLike | None = None,
 ) -> _Array:
     """A copy turned by `k` right angles, from the first of two axes towards the second."""
 
@@ -2983,7 +3002,7 @@ def softshrink_(x: _Array, lambd: float = 0.5) -> _Array:
     """`softshrink` in place: the result is written into x, which is returned."""
 
 def softsign(x: _Array, *, out: TensorLike | None = None) -> _Array:
-    """x / (1 + |x|)."""
+    """x / (1 + |x|). Integers and bools give float32."""
 
 def softsign_(x: _Array) -> _Array:
     """`softsign` in place: the result is written into x, which is returned."""
@@ -3154,7 +3173,13 @@ def threshold(
 def threshold_(x: _Array, threshold: float, value: float) -> _Array:
     """`threshold` in place: the result is written into x, which is returned."""
 
-def tile(x: _Array, dims: int | Sequence[int], *, out: TensorLike | None = None) -> _Array:
+def tile(
+    x: _Array,
+    dims: int | Sequence[int] = (),
+    *,
+    dim: int | Sequence[int] | None = None,
+    out: TensorLike | None = None,
+) -> _Array:
     """`repeat`, where the counts `dims` may leave out leading axes."""
 
 def topk(
@@ -3203,7 +3228,11 @@ def unfold(
     """The windows of x `[N, C, *space]` as columns `[N, C * taps, places]`, channel slowest."""
 
 def uniform_(
-    x: _Array, low: float = 0.0, high: float = 1.0, *, device: Device | Any | str | None = None
+    x: _Array,
+    low: float = 0.0,
+    high: float = 1.0,
+    *,
+    device: Device | Any | StreamLike | str | None = None,
 ) -> _Array:
     """Fill x with floats that are uniform on [low, high), once both are rounded to its dtype."""
 
@@ -3326,5 +3355,5 @@ def xlogy(x: _Array, other: TensorLike | complex, *, out: TensorLike | None = No
 def xlogy_(x: _Array, other: TensorLike | complex) -> _Array:
     """`xlogy` in place: the result is written into x, which is returned."""
 
-def zero_(x: _Array, *, device: Device | Any | str | None = None) -> _Array:
-    """Set every element to zero and return x. `device`, if given, must be x's device."""
+def zero_(x: _Array, *, device: Device | Any | StreamLike | str | None = None) -> _Array:
+    """Set every element to zero and return x. `device` is x's, or a stream on it to use."""

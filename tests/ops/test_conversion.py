@@ -138,8 +138,7 @@ def test_fill_and_cast_like_leave_x_alone(device):
         assert_equal(x.cast_like(reference), torch.zeros(2).half())
     with pytest.raises(TypeError, match="cast_like: reference must be"):
         x.cast_like(3)
-    with pytest.raises(ValueError, match="fill: device is cuda:3"):
-        x.fill(1, device="cuda:3")
+    assert str(elsewhere.fill(1, device=device).device) == device
 
 
 def test_complex_promotion_is_pytorchs_and_small_dtypes_have_none():

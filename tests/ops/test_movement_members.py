@@ -98,12 +98,21 @@ def test_other_ways_to_give_the_arguments():
         assert_equal(repeated, values.repeat(2, 1))
     assert_equal(x.roll(1, None), values.roll(1))
     assert_equal(x.roll(1, dim=1), values.roll(1, 1))
+    assert_equal(x.tile(dim=2), values.tile(2))
     assert_equal(x.flip(dim=1), values.flip(1))
     assert_equal(x.rot90(dim=[1, 0]), values.rot90(1, [1, 0]))
     assert_equal(x.shrink([None, (-2, None)]), values[:, -2:])
     elsewhere = ad.Tensor.fake(ad.FakeTensor((1, 2, 3), device="cuda:7"))
     assert_equal(x.expand_as(elsewhere), values[None])
     assert_equal(x.T.reshape_as(elsewhere), values.T.reshape(1, 2, 3))
+
+
+def test_shrink_is_a_view_of_the_ranges():
+    values = randn(4, 5, 6)
+    x = put(values, "cpu")
+    part = x.shrink([(1, 3), None, (-4, 9)])
+    assert_equal(part, values[1:3, :, -4:])
+    assert part.data_ptr() == x[1, 0, 2].data_ptr()
 
 
 def test_a_tensor_of_one_element_stands_for_a_size():

@@ -760,7 +760,7 @@ _softsign_op = Op("softsign", "_activation.softsign")
 
 
 def softsign(x: TensorLike, *, out: TensorLike | None = None) -> Tensor:
-    """x / (1 + |x|).
+    """x / (1 + |x|). Integers and bools give float32.
 
     >>> ad.tensor([-1.0, 3.0]).softsign().tolist()
     [-0.5, 0.75]

@@ -173,7 +173,13 @@ def rot90(
 _tile_op = Op("tile", "_reordering.tile")
 
 
-def tile(x: TensorLike, dims: int | Sequence[int], *, out: TensorLike | None = None) -> Tensor:
+def tile(
+    x: TensorLike,
+    dims: int | Sequence[int] = (),
+    *,
+    dim: int | Sequence[int] | None = None,
+    out: TensorLike | None = None,
+) -> Tensor:
     """`repeat`, where the counts `dims` may leave out leading axes.
 
     >>> ad.tensor([[1], [2]]).tile([2]).tolist()
@@ -183,10 +189,11 @@ def tile(x: TensorLike, dims: int | Sequence[int], *, out: TensorLike | None = N
         plan = _tile_op.plans[
             x._layout,
             tuple(dims) if type(dims) is list else dims,
+            tuple(dim) if type(dim) is list else dim,
             None if out is None else out._layout,
         ]
     except _MISS:
         pass
     else:
         return plan(x, out)
-    return _tile_op.call(x, dims, out)
+    return _tile_op.call(x, dims, dim, out)
