@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import adapter as ad
+from tests import pinned_api
 from tests.support import ROOT, run_python
 
 FUNCTIONS = {
@@ -22,6 +23,39 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 @pytest.mark.parametrize("module", [ad, ad.ops])
 def test_only_listed_names_are_public(module):
     assert sorted(name for name in dir(module) if name[0] != "_") == sorted(module.__all__)
+
+
+def test_no_pinned_name_is_gone_and_no_signature_has_changed():
+    assert pinned_api.breaks(pinned_api.pinned(), pinned_api.current()) == []
+
+
+@pytest.mark.parametrize(
+    ("signature", "is_kept"),
+    [
+        ("(x, dim=0, keep=False, *, out=None, more=1)", True),
+        ("(x=None, dim=0, out=None)", True),
+        ("(x, dim=1, *, out=None)", False),
+        ("(x, axis=0, *, out=None)", False),
+        ("(x, keep=False, dim=0, *, out=None)", False),
+        ("(x, *, dim=0, out=None)", False),
+        ("(x, /, dim=0, *, out=None)", False),
+        ("(x, dim, *, out=None)", False),
+        ("(x, dim=0)", False),
+        ("(x, dim=0, *, out=None, more)", False),
+        ("", False),
+    ],
+)
+def test_only_what_breaks_a_caller_counts_as_a_change(signature, is_kept):
+    before = {"f": "(x, dim=0, *, out=None)"}
+    assert (pinned_api.breaks(before, {"f": signature, "g": "()"}) == []) == is_kept
+    assert pinned_api.breaks(before, {}) == ["f is gone"]
+
+
+def test_every_method_of_tensor_has_a_docstring():
+    members = {name: getattr(ad.Tensor, name) for name in dir(ad.Tensor) if name[0] != "_"}
+    assert [
+        name for name, member in members.items() if callable(member) and not member.__doc__
+    ] == []
 
 
 def test_the_import_loads_numpy_and_nothing_else():
