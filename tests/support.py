@@ -20,6 +20,7 @@ LAYOUTS = ["dense", "offset", "stepped", "transposed", "flipped"]
 RELATIVE = {torch.float64: 1e-12, torch.float32: 2e-6, torch.float16: 2**-11, torch.bfloat16: 2**-8}
 # Float32 rounding of the terms of a sum, as a fraction of their typical size.
 FLOAT32_NOISE = 2e-6
+_SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
 # The ops that cannot run on fake tensors.
 SIZED_BY_DATA = {
     "bincount",
@@ -46,7 +47,9 @@ def put(values, device, layout="dense"):
         return put(values.permute(*reversed(range(values.ndim))), device).T
     if layout == "flipped":
         backwards = (slice(None, None, -1),) * values.ndim
-        return put(values.flip(list(range(values.ndim))), device)[backwards]
+        # PyTorch cannot flip the wide unsigned integers.
+        signed = values.to(_SIGNED.get(values.dtype, values.dtype))
+        return put(signed.flip(list(range(values.ndim))).to(values.dtype), device)[backwards]
     width = values.shape[-1]
     part = {"offset": slice(1, width + 1), "stepped": slice(1, 2 * width + 1, 2)}[layout]
     filler = float("nan") if values.is_floating_point() else 1

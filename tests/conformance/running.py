@@ -121,21 +121,46 @@ def _check_in_place(name, args, kwargs, expectation):
 
 
 def run_sharing_memory(sample, device):
-    """A view in PyTorch is one here, and a destination may be any input or overlap it."""
+    """A view in PyTorch is one here. A destination may overlap any input, but not itself."""
     expectation = Expectation(sample)
     for call in calls_for(sample):
         function = _function(call.op)
         if expectation.is_view:
             args, kwargs = _arguments(call, device, lambda tensor: put(tensor, device))
-            given = [x.storage for x in tensors_in(args, ad.Tensor)]
+            given = [x.storage().data_ptr() for x in tensors_in(args, ad.Tensor)]
             for result in tensors_in(function(*args, **kwargs), ad.Tensor):
-                assert any(result.storage is storage for storage in given), "it is a copy"
+                assert result.storage().data_ptr() in given, "it is a copy"
         if _takes_out(function):
             (expected,) = expectation.results
             for shared in tensors_in((call.args, call.kwargs)):
                 if shared.dtype == expected.dtype:
                     _check_overlap(call, device, shared, expectation, shift=0)
                     _check_overlap(call, device, shared, expectation, shift=1)
+        _check_refusals(call, device, expectation.results[0])
+
+
+def _unwritable(values, device):
+    if values.numel() > 1:
+        yield put(values.flatten()[0], device).expand(tuple(values.shape)), "may share memory"
+    if device == "cpu" and values.dtype is not torch.bfloat16:
+        frozen = values.numpy().copy()
+        frozen.flags.writeable = False
+        yield ad.from_numpy(frozen), "is read-only"
+
+
+def _check_refusals(call, device, expected):
+    args, kwargs = _arguments(call, device, lambda tensor: put(tensor, device))
+    x, in_place = call.args[0], call.op if _writes_x(call.op) else in_place_form(call.op)
+    if _takes_out(_function(call.op)):
+        for out, complaint in _unwritable(expected, device):
+            with pytest.raises(ValueError, match=f"^{call.op}: out .*{complaint}"):
+                _function(call.op)(*args, **kwargs, out=out)
+    if in_place in (None, *VIEWS_IN_PLACE) or kwargs.get("dtype"):
+        return
+    if (x.shape, x.dtype) == (expected.shape, expected.dtype):
+        for target, complaint in _unwritable(x, device):
+            with pytest.raises(ValueError, match=f"^{in_place}: x .*{complaint}"):
+                _function(in_place)(target, *args[1:], **kwargs)
 
 
 def _check_overlap(call, device, shared, expectation, shift):

@@ -12,7 +12,7 @@ from tests.conformance.running import run_error_case, run_sample, run_sharing_me
 from tests.support import LAYOUTS, quick_on_cpu
 
 # The seeded part. Each entry compiles a kernel or several.
-ENTRIES_ON_CPU, ENTRIES_ON_GPU, SAMPLES_OF_EACH = 48, 10, 2
+ENTRIES_ON_CPU, ENTRIES_ON_GPU, SAMPLES_OF_EACH = 40, 10, 2
 SAMPLES_SHARING_MEMORY = 24
 SHUFFLED = sorted(ENTRIES, key=seed_of)
 
@@ -81,6 +81,8 @@ def test_a_seeded_part(device, entry):
     samples, layout = next(filter(None, by_dtype)), draw.choice(LAYOUTS)
     samples = draw.sample(samples, min(SAMPLES_OF_EACH, len(samples)))
     run_all(samples, lambda sample: run_sample(sample, device, layout))
+    if device == "cpu":
+        run_all(samples, lambda sample: run_sharing_memory(sample, device))
 
 
 @quick_on_cpu
