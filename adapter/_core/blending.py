@@ -14,8 +14,7 @@ class Blend(NamedTuple):
     """out[i] = the sum over taps k of weights[k, i] * source[i], read offsets[k, i] elements on.
 
     The int64 offsets are known to be valid. The weights have their strides and the source's
-    compute type. Along each axis, either the source or the taps have stride 0. Without weights
-    there is one tap, never OUTSIDE, which is copied.
+    compute type. Without weights there is one tap, never OUTSIDE, which is copied.
     """
 
     out: Value

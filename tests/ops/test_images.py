@@ -105,6 +105,15 @@ def test_grid_sample(device, rank, mode, padding, aligned):
     assert_close(found, expected, torch.float32, noise=1e-5)
 
 
+@pytest.mark.parametrize(("channels", "places", "layout"), [(1, 1, "dense"), (3, 2, "transposed")])
+def test_each_image_is_sampled_when_the_batch_is_innermost(device, channels, places, layout):
+    x, grid = randn(37, channels, 3, 4), randn(37, 1, places, 2)
+    expected = F.grid_sample(x.double(), grid.double(), align_corners=False)
+    out = put(expected.float() * 0, device, layout)
+    ad.ops.grid_sample(put(x, device, layout), put(grid, device), out=out)
+    assert_close(out, expected, torch.float32, noise=1e-5)
+
+
 def test_coordinates_that_are_not_finite(device):
     grid = torch.tensor([[[[torch.nan, 0], [torch.inf, 0], [0, -1e30]]]])
     found = ad.ones(1, 1, 2, 2, device=device).grid_sample(put(grid, device))

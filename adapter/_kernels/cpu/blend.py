@@ -6,7 +6,7 @@ from ..._core.arguments import Access
 from ..._core.blending import OUTSIDE
 from .arrays import Array, Row, Span, Task, spans
 from .elementwise import pieces
-from .language import Reg, Variable, constant, fma, gather_lanes, loop, select
+from .language import Reg, Variable, constant, fma, gather_lanes, lane_numbers, loop, select
 
 
 def blend(
@@ -42,5 +42,8 @@ def _read(origin: Row, places: Row, span: Span) -> tuple[Reg, Reg]:
     offsets = select(is_outside, 0, offsets)
     if is_shared:
         return origin.moved(offsets).load(span), is_outside.splat(span.lanes)
+    if origin.access is not Access.BROADCAST:  # The row runs along a batch.
+        columns = span.or_else(lane_numbers(span.lanes, offsets.element) + span.start, 0)
+        offsets += columns * (origin.stride if origin.access is Access.STRIDED else 1)
     found = [origin.moved(offsets.lane(lane)).get(0) for lane in range(span.lanes)]
     return gather_lanes(found), is_outside
