@@ -59,7 +59,7 @@ DIFFERENCES = [
     # What has another meaning here.
     Difference(
         "arange linspace",
-        lambda s: s.dtype == torch.int64 and any(number % 1 for number in s.args),
+        lambda s: s.dtype == torch.int64 and any(n % 1 for n in (*s.args, s.kwargs.get("end", 0))),
         "the bounds of an integer range are not truncated first",
     ),
     Difference(

@@ -99,7 +99,9 @@ def _check_fakes(name, args, kwargs, results):
         faked = _function(name)(*args, **kwargs)
     except RuntimeError as error:
         # These read a size or a number from a tensor.
-        assert name in {*SIZED_BY_DATA, "item", "narrow", "index_put", "__getitem__"}, error
+        assert name in {*SIZED_BY_DATA, "item", "narrow", "index", "index_put", "__getitem__"}, (
+            error
+        )
         assert "fake" in str(error)
     else:
         assert facts(faked) == facts(results)
