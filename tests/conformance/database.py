@@ -95,7 +95,8 @@ def samples(entry, dtype, limit=None):
     if dtype not in info.supported_dtypes("cpu"):
         return []
     with contained(seed_of(entry, dtype)):
-        drawn = itertools.islice(info.sample_inputs("cpu", dtype, set_seed=False), limit)
+        # The method `sample_inputs` would also inspect the whole call stack, which is slow.
+        drawn = itertools.islice(info.sample_inputs_func(info, "cpu", dtype, False), limit)
         return [
             Sample(entry, dtype, number, *_arguments_of(given))
             for number, given in enumerate(drawn)
@@ -107,7 +108,7 @@ def error_cases(entry):
     if info.error_inputs_func is None:
         return []
     with contained(seed_of(entry)):
-        cases = [(case.sample_input, case) for case in info.error_inputs("cpu", set_seed=False)]
+        cases = [(case.sample_input, case) for case in info.error_inputs_func(info, "cpu")]
     return [
         Sample(entry, None, number, *_arguments_of(given), case.error_regex)
         for number, (given, case) in enumerate(cases)
