@@ -24,7 +24,6 @@ _NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x40 if "ppc" in os.uname().machine
 class MappedFile:
     """The first `size` bytes of a file, at `address` for as long as this object lives."""
 
-    __slots__ = ("_size", "address", "writable")
     # The module's names may be gone when the last tensor dies at exit.
     _unmap = _libc.munmap
 
