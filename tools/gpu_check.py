@@ -55,7 +55,7 @@ def all_steps(rehearse: bool) -> list[Step]:
         Step("exchange", "exchange on busy streams", [*pytest, *EXCHANGE_TESTS], 40),
         Step("sanitizer", "memcheck", [*sanitize, "--tool=memcheck", *quick], 30),
         Step("sanitizer", "racecheck", [*sanitize, "--tool=racecheck", *quick], 30),
-        Step("bench", "tour", [*bench, "tour", "--skip=compile"], 40),
+        Step("bench", "tour", [*bench, "tour", "--skip=compile"], 70),
         Step("bench", "suite fused", [*bench, "fused"], 70),
         Step("bench", "suite decode", [*bench, "decode"], 40),
         Step("bench", "suite patch", [*bench, "patch"], 40),
