@@ -36,6 +36,7 @@ lint: $(VENV)/test.stamp
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 	$(BIN)/python tools/generate_wrappers.py --check
+	$(BIN)/python tools/generate_reference.py --check
 
 test-cpu: $(VENV)/test.stamp
 	$(PYTEST) --device=cpu
@@ -51,6 +52,7 @@ test-sim-rest: $(VENV)/test.stamp
 
 generate: $(VENV)/test.stamp
 	$(BIN)/python tools/generate_wrappers.py
+	$(BIN)/python tools/generate_reference.py
 	$(BIN)/python tools/exchange_table.py
 
 # Uses the Python at hand and no network. See docs/hardware.md.

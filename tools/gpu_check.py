@@ -76,6 +76,7 @@ def environment_with(wheels: Path | None, unpacked: Path) -> dict[str, str]:
     libraries = sorted({str(library.parent) for library in unpacked.rglob("lib*.so.*")})
     toolkit = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
     environment = dict(os.environ, HF_HUB_OFFLINE="1", PYTHONUNBUFFERED="1")
+    environment.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # JAX would take most of it.
     environment.setdefault("ADAPTER_CACHE_DIR", str(ROOT / ".cache" / "kernels"))
     for variable, entries in (
         ("PYTHONPATH", [str(ROOT), str(unpacked)]),
