@@ -1,5 +1,7 @@
 """The code in the README and the docs runs, and their links lead somewhere."""
 
+from __future__ import annotations
+
 import doctest
 import re
 
@@ -9,6 +11,8 @@ import torch
 
 import adapter as ad
 from adapter._backends.cpu.launch import launch
+from adapter._backends.rows import Elements
+from adapter._core.value import Value
 from adapter._kernels.cpu.arrays import spans
 from adapter.ops import _elementwise
 from adapter.ops._declare import Declaration
@@ -68,7 +72,7 @@ def test_patching(name):
 def test_benchmarking(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     small = fragments_of("benchmarking").replace("64..4096", "64").replace("4096", "64")
-    exec(small.replace("output=", "quick=True, output="), {})
+    exec(small.replace("output=", "rounds=3, only=['adapter'], output="), {})
     assert "mine" in (tmp_path / "report.html").read_text()
 
 
@@ -95,9 +99,7 @@ def test_architecture():
     assert names["lerp"](x, end, 0.25).tolist() == x.lerp(end, 0.25).tolist()
 
     @op()
-    def doubled(x: "Value") -> "Value":  # noqa: F821
-        from adapter._core.arguments import Elements
-
+    def doubled(x: Value) -> Value:
         out = x.program.empty(x.shape, x.dtype)
         rows = Elements([out, x])
         arguments = [rows.extents, rows.width, rows(out), rows(x)]

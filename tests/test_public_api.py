@@ -2,14 +2,13 @@
 
 import doctest
 import inspect
-import re
 
 import numpy as np
 import pytest
 
 import adapter as ad
 from tests import pinned_api
-from tests.support import ROOT, run_python
+from tests.support import run_python
 
 FUNCTIONS = {
     f"{module.__name__}.{name}": getattr(module, name)
@@ -17,7 +16,6 @@ FUNCTIONS = {
     for name in module.__all__
     if inspect.isfunction(getattr(module, name))
 }
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 @pytest.mark.parametrize("module", [ad, ad.ops])
@@ -76,19 +74,3 @@ def test_docstrings_exist_and_their_examples_run(name):
         documented.__doc__, {"ad": ad, "np": np}, name, "", 0
     )
     assert doctest.DocTestRunner().run(examples).failed == 0
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_docs_examples_run_and_their_links_exist(page):
-    text = page.read_text()
-    snippets = "\n".join(re.findall(r"```pycon\n(.*?)```", text, re.DOTALL))
-    examples = doctest.DocTestParser().get_doctest(snippets, {}, page.name, "", 0)
-    assert doctest.DocTestRunner().run(examples).failed == 0
-    assert all((page.parent / link).exists() for link in re.findall(r"\]\(([\w./-]+)[#)]", text))
-
-
-def test_the_docs_name_every_op():
-    page = (ROOT / "docs/ops.md").read_text()
-    named = set(re.findall(r"`(\w+)`", page))
-    named |= {f"{name}_" for name in re.findall(r"`(\w+)`(?!†)", page)}
-    assert [name for name in ad.ops.__all__ if name not in named] == []

@@ -30,8 +30,8 @@ PAGES = {
     "Reductions": "reduction statistics scan",
     "Sorting": "sorting quantiles binning tallies",
     "Indexing": "indexing subscripts scattering masking counting",
-    "Movement": "conversion movement reshaping splitting joining einops reordering diagonals "
-    "padding widening",
+    "Movement": "conversion placement factories movement reshaping splitting joining einops "
+    "reordering diagonals padding widening",
     "Random numbers": "random",
     "Losses": "losses class_losses",
     "Hashes": "hashing digests",
