@@ -4,16 +4,17 @@
 """
 
 import ast
+import importlib
 import inspect
 import re
 import sys
 from inspect import Parameter
 from pathlib import Path
 
-import adapter as ad
-
 PINS = Path(__file__).with_suffix(".txt")
-MODULES = [ad, ad.ops, ad.cutensor]
+# `interop.ops` takes its names and signatures from `adapter.ops`.
+MODULES = ["adapter", "adapter.ops", "adapter.cutensor", "interop"]
+MODULES += [f"interop.{name}" for name in ("bench", "decoder", "distributed", "transformers")]
 # Python adds these unasked, or pickles through whichever of them it finds.
 _UNPINNED = re.compile("__(annotate|class_getitem|getnewargs|getstate|reduce|replace|setstate)")
 # Of the other special methods, only Python sees the signatures.
@@ -31,7 +32,7 @@ def _signature(value):
 
 
 def _members(kind):
-    own = [base for base in kind.__mro__ if base.__module__.partition(".")[0] == "adapter"]
+    own = [base for base in kind.__mro__ if base.__module__.partition(".")[0] in MODULES]
     for name in {name for base in own for name in vars(base)}:
         member = getattr(kind, name)
         if name[0] != "_" or name in _CALLED_BY_NAME:
@@ -42,7 +43,7 @@ def _members(kind):
 
 def current():
     found = {}
-    for module in MODULES:
+    for module in map(importlib.import_module, MODULES):
         for name in module.__all__:
             value, path = getattr(module, name), f"{module.__name__}.{name}"
             found[path] = _signature(value)

@@ -2,11 +2,13 @@
 
 import doctest
 import inspect
+import pkgutil
 
 import numpy as np
 import pytest
 
 import adapter as ad
+import interop
 from tests import pinned_api
 from tests.support import run_python
 
@@ -21,6 +23,16 @@ FUNCTIONS = {
 @pytest.mark.parametrize("module", [ad, ad.ops])
 def test_only_listed_names_are_public(module):
     assert sorted(name for name in dir(module) if name[0] != "_") == sorted(module.__all__)
+
+
+def test_every_other_module_is_private():
+    found = {
+        f"{package.__name__}.{module.name}"
+        for package in (ad, interop)
+        for module in pkgutil.iter_modules(package.__path__)
+        if module.name[0] != "_"
+    }
+    assert found == {*pinned_api.MODULES, "interop.ops"} - {"adapter", "interop"}
 
 
 def test_no_pinned_name_is_gone_and_no_signature_has_changed():
