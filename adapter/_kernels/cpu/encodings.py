@@ -38,6 +38,8 @@ from .language import (
 STEP = 2 * BYTES
 # Floats in a vector here, whatever the processor: as many as 32 bytes have words.
 WORDS = 8
+# Codes of 8 bits widen straight into whole registers.
+BYTE_LANES = max(target.LANES, WORDS)
 
 Positions = tuple[int, ...]
 # The factors of the values at these positions in the step. Equal factors are the same object.
@@ -125,7 +127,7 @@ def shared_by_runs(scalars: Sequence[Reg], convert: Callable[[Reg], Reg] = _unch
 
 
 def _widened(instruction: str) -> Numbers:
-    return Numbers(lambda codes: [codes.cast(instruction, I32).cast("sitofp", F32)])
+    return Numbers(lambda codes: _cut(codes.cast(instruction, I32).cast("sitofp", F32)))
 
 
 def _float8(dtype: DType) -> Numbers:
@@ -223,7 +225,7 @@ def _one_step(decode_step: Callable[[Reg], Step]) -> Decoder:
 
 @_one_step
 def _integer_bytes(step: Reg) -> Step:
-    return Step(_pieces(8, step, step + BYTES))
+    return Step(_pieces(BYTE_LANES, step, step + BYTES))
 
 
 @_one_step
@@ -247,7 +249,7 @@ def _float16_scales(*pointers: Reg) -> Factors:
 
 @_one_step
 def _q8_0(step: Reg) -> Step:
-    return Step(_pieces(8, step + 2, step + 36), _float16_scales(step, step + 34))
+    return Step(_pieces(BYTE_LANES, step + 2, step + 36), _float16_scales(step, step + 34))
 
 
 @_one_step

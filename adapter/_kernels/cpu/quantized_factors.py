@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from .arrays import Row, Span, spans
 from .byte_vectors import BYTES, signed_products, small_products
-from .encodings import STEP, WORDS, Step, shared_by_runs
+from .encodings import BYTE_LANES, IN_ORDER, STEP, WORDS, Step, shared_by_runs
 from .language import (
     F32,
     I8,
@@ -28,7 +28,7 @@ from .language import (
     store,
 )
 from .maths import across_lanes
-from .quantized_rows import QuantizedArray, Reach
+from .quantized_rows import QuantizedArray, Reach, Terms
 
 # A step in int8 is its codes, then the scale of each word of them, then their sums.
 _SCALES, _SUMS, _INT8_STEP = STEP, STEP + 4 * WORDS, STEP + 8 * WORDS
@@ -74,6 +74,23 @@ def _round_step(target: Reg, values: list[Reg], order: Sequence[int]) -> None:
     store(target + _SUMS, small_products([(ones, half) for half in halves]))
 
 
+def float_lanes(weight: QuantizedArray) -> int:
+    """Of the totals of `add_float_products`."""
+    is_bytes = weight.format.order == IN_ORDER and weight.reach is not Reach.ANY
+    return BYTE_LANES if is_bytes else WORDS
+
+
+def _joined(terms: list[Terms], lanes: int) -> list[Terms]:
+    """Neighbours as one vector, which LLVM sees was never cut. They share their scale."""
+    if lanes == WORDS:
+        return terms
+    wide = functools.cache(lambda scale: pick([scale], [0] * lanes))
+    return [
+        Terms(pick([first.numbers, second.numbers], range(lanes)), wide(first.scale), None)
+        for first, second in zip(terms[::2], terms[1::2], strict=True)
+    ]
+
+
 def add_float_products(
     totals: list[list[Variable]],
     prepared: list[Row],
@@ -84,11 +101,12 @@ def add_float_products(
     """Add the products of steps[j] and prepared[i] to the lanes of totals[j][i]."""
     # With one row, it takes fewer instructions to scale the sums than the values.
     scales_sums = len(prepared) == 1 and not steps[0].minimum and weight.reach is not Reach.ROW
-    columns = [list(weight.terms(step)) for step in steps]
+    lanes = float_lanes(weight)
+    columns = [_joined(list(weight.terms(step)), lanes) for step in steps]
     partials: dict[int, Reg] = {}
     # The weight rows take turns, so that no product waits for the one before it.
-    for k in range(STEP // WORDS):
-        lefts = [row.load(Span(position + k * WORDS, WORDS)) for row in prepared]
+    for k in range(STEP // lanes):
+        lefts = [row.load(Span(position + k * lanes, lanes)) for row in prepared]
         for j, (column, own) in enumerate(zip(columns, totals, strict=True)):
             terms = column[k]
             if not scales_sums:

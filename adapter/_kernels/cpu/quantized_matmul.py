@@ -40,7 +40,7 @@ from .matmul import (
     finish_block,
     matmul_blocked,
 )
-from .quantized_factors import add_float_products, add_int8_products, prepare
+from .quantized_factors import add_float_products, add_int8_products, float_lanes, prepare
 from .quantized_rows import QuantizedArray, Reach, steps
 from .target import WIDE
 from .tile import SCALE_STEP, Scales, Upcoming, pack_transposed
@@ -133,7 +133,8 @@ def _multiply_block(
 def _dots(lefts: list[Row], rights: list[QuantizedArray], in_int8: bool) -> list[list[Reg]]:
     """For each right row and each left one, a vector whose lanes add up to their product."""
     add_products = add_int8_products if in_int8 else add_float_products
-    dots = [[Variable(constant(0, F32, WORDS)) for _ in lefts] for _ in rights]
+    lanes = WORDS if in_int8 else float_lanes(rights[0])
+    dots = [[Variable(constant(0, F32, lanes)) for _ in lefts] for _ in rights]
     scales: list[Operand] = [1.0] * len(rights)
     if rights[0].reach is Reach.ROW:  # Then the scale is applied once, at the end.
         scales = [right.scales.first.get(0) for right in rights if right.scales]
