@@ -108,7 +108,9 @@ def _as_op(function):
 
 
 @_as_op
-def _dequantize(codes: Value, scales: Value | None, zeros: Value | None, facts: tuple, dtype):
+def _dequantize(
+    codes: Value, scales: Value | None, zeros: Value | None, facts: tuple, dtype: object
+):
     encoding, width, *reach = facts
     source = Quantized(Encoding(encoding), width, codes, scales, zeros, *reach)
     out = codes.program.result(source.shape, dtype)
