@@ -248,7 +248,7 @@ def test_an_overlapped_term_counts_once_even_if_it_is_infinite():
 @pytest.mark.parametrize("route", ROUTES)
 def test_offsets_past_32_bits(route):
     rng = np.random.default_rng(0)
-    memory = np.from_dlpack(ad.empty(3, 2**30 + 64, dtype=ad.float16))
+    memory = ad.empty(3, 2**30 + 64, dtype=ad.float16).numpy()
     a, b, out = memory[:, :3], memory[:, 16:56], memory[:, 64:104]
     a[...], b[...] = values(rng, a.shape, np.float16), values(rng, b.shape, np.float16)
     assert contract(route, "ik,kj->ij", a, b, out)

@@ -59,8 +59,8 @@ def test_numpy_layouts(source, wrap):
     assert (ours + 1).tolist() == (source + 1).tolist()
     exported = [np.from_dlpack(ours, copy=False)] if min(source.strides, default=0) >= 0 else []
     assert ours.numpy().flags.writeable == source.flags.writeable
-    # Older NumPy makes whatever it imports read-only.
-    assert all(x.flags.writeable == np.from_dlpack(source).flags.writeable for x in exported)
+    if np.from_dlpack(np.ones(1)).flags.writeable:  # Older NumPy imports nothing as writable.
+        assert all(back.flags.writeable == source.flags.writeable for back in exported)
     for back in (ours.numpy(), *exported):
         assert back.tolist() == source.tolist()
         assert np.shares_memory(back, source) or source.size == 0
