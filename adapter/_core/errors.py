@@ -7,6 +7,8 @@ from collections.abc import Callable
 from types import TracebackType
 
 OUT_OF_RANGE = ", outside the range {low} to {high}"
+# Of a message that quotes a huge argument, this much of each end is kept.
+_END_LENGTH = 1000
 # It takes the arguments of `index_error`.
 MakeError = Callable[[str, str, int, int, int, str], Exception]
 
@@ -44,6 +46,8 @@ class named_errors:
         if error is not None and kind in (ValueError, TypeError, IndexError, BufferError):
             # A nested scope has named an inner step; the caller knows only the outermost.
             reason = error.__dict__.setdefault("_reason", str(error).removeprefix(f"{self._op}: "))
+            if len(reason) > 2 * _END_LENGTH:
+                reason = f"{reason[:_END_LENGTH]} ... {reason[-_END_LENGTH:]}"
             error.args = (f"{self._op}: {reason}",)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 from collections import deque
 from collections.abc import Callable
 
@@ -87,6 +88,10 @@ def allocator(nbytes: int) -> Callable[[], Storage]:
         return storage
 
     return allocate
+
+
+def physical_bytes() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 def cached_bytes() -> int:

@@ -12,6 +12,8 @@ from .dtype import DType
 Shape = tuple[int, ...]
 MAX_RANK = 64
 MAX_BYTES = 1 << 62
+# That one call takes or returns.
+MAX_TENSORS = 1 << 20
 
 
 class Size(tuple[int, ...]):

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from .recipe import Recipe
 
 Plan = Callable[..., Any]
+# Python compiles a closure in quadratic time, so a plan with more values has them as globals.
+_MOST_CLOSED_OVER = 1024
 
 
 def write_plan(recipe: Recipe, detour: Callable[..., Any] | None = None) -> Plan:
@@ -128,11 +130,17 @@ class PlanWriter:
             f"({' '.join(f'{n},' for n in names)})" if self._recipe.returns_tuple else names[0]
         )
         lines = (*self._lines, f"return {returned}")
-        return _compile(len(self._bound), first_parameter + self._parameters, lines)(*self._bound)
+        parameters = first_parameter + self._parameters
+        if len(self._bound) <= _MOST_CLOSED_OVER:
+            return _compile(len(self._bound), parameters, lines)(*self._bound)
+        bound = {f"bound{index}": value for index, value in enumerate(self._bound)}
+        return _compile.__wrapped__(0, parameters, lines, **bound)()
 
 
 @functools.lru_cache(maxsize=1024)
-def _compile(bound_count: int, parameters: str, lines: tuple[str, ...]) -> Callable[..., Plan]:
+def _compile(
+    bound_count: int, parameters: str, lines: tuple[str, ...], **names: object
+) -> Callable[..., Plan]:
     source = "\n".join(
         [
             f"def bind({', '.join(f'bound{index}' for index in range(bound_count))}):",
@@ -142,6 +150,7 @@ def _compile(bound_count: int, parameters: str, lines: tuple[str, ...]) -> Calla
         ]
     )
     scope: dict[str, Any] = {"new": object.__new__, "Tensor": Tensor, "detours": detours}
+    scope |= names
     exec(compile(source, "<adapter plan>", "exec"), scope)
     bind: Callable[..., Plan] = scope["bind"]
     return bind

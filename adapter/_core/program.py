@@ -50,6 +50,7 @@ class Program:
         self.may_be_destination: list[Value] = []
         # Arguments that the op changes besides the destination.
         self.updated: list[Value] = []
+        self.constant_bytes = 0
         self.preferences = current_preferences()
         self._copying: Value | None = None
         # In `take_turns`, by name: the buffers that earlier turns are done with, and this one's.
@@ -62,6 +63,7 @@ class Program:
 
     def constant(self, tensor: Tensor) -> Value:
         layout = tensor._layout
+        self.constant_bytes += tensor.nbytes
         buffer = Buffer("constant", layout.alignment, writable=False, constant=tensor)
         return Value(self, buffer, 0, layout.dtype, layout.shape, layout.strides)
 

@@ -8,7 +8,6 @@ from typing import Any, Protocol, overload
 
 from .device import CPU, Device
 from .dtype import DType, Kind, exact_holder, int64
-from .errors import named_errors
 from .export import Exportable
 from .layout import Layout, Size, byte_count, is_dense
 from .storage import Storage
@@ -124,8 +123,11 @@ class Tensor(Exportable):
         given |= named
         if "dim" in given:
             return self._from_values(self.shape[self._axis("shape_host", given["dim"])], int64, CPU)
-        with named_errors("shape_host"):
-            return self._from_values(self.shape[given.get("start") : given.get("end")], int64, CPU)
+        start, end = (
+            None if given.get(name) is None else _as_index("shape_host", name, given[name])
+            for name in names
+        )
+        return self._from_values(self.shape[start:end], int64, CPU)
 
     def ndim_host(self) -> Tensor:
         """The number of axes, as a 0-d int64 CPU tensor."""
@@ -136,9 +138,7 @@ class Tensor(Exportable):
         return self._from_values(self.numel(), int64, CPU)
 
     def _axis(self, member: str, dim: int) -> int:
-        if not hasattr(dim, "__index__"):
-            raise TypeError(f"{member}: dim must be an int; got {dim!r}")
-        dim = operator.index(dim)
+        dim = _as_index(member, "dim", dim)
         if not -self.ndim <= dim < self.ndim:
             raise IndexError(f"{member}: dim {dim} is out of range for shape {self.shape}")
         return dim
@@ -205,6 +205,13 @@ class Tensor(Exportable):
             memo[id(self)] = self.contiguous(force_copy=True)
         duplicate: Tensor = memo[id(self)]
         return duplicate
+
+
+def _as_index(member: str, name: str, value: Any) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise TypeError(f"{member}: {name} must be an int; got {value!r:.80}") from None
 
 
 def make_tensor(layout: Layout, address: int, storage: Storage) -> Tensor:

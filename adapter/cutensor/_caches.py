@@ -17,6 +17,7 @@ from ._library import as_count, gpu_of
 
 Path = str | os.PathLike[str]
 _MAX_PLANS = 1 << 20
+_MAX_FILE_BYTES = 4 << 30
 
 
 def save_plan_cache(path: Path, device: Device | str = "cuda") -> None:
@@ -77,6 +78,8 @@ def _load(cache: str, path: Path, device: Device | str) -> None:
         with open(name, "rb") as file:
             if file.read(len(header)) != header:
                 raise ValueError(f"{name} is not a file from save_{cache}_cache")
+            if (size := os.fstat(file.fileno()).st_size) > _MAX_FILE_BYTES:
+                raise ValueError(f"{name} has {size:,} bytes; the limit is {_MAX_FILE_BYTES:,}")
             digest, content = file.read(hashlib.sha256().digest_size), file.read()
         if digest != hashlib.sha256(content).digest():
             raise ValueError(f"{name} is damaged: its checksum does not match")

@@ -149,6 +149,8 @@ def _as_sections(sections: object) -> tuple[Shape, ...]:
 
 
 def _pattern_of(sections: tuple[Shape, ...], coordinates: Iterable[Sequence[int]]) -> Pattern:
+    if not isinstance(coordinates, Iterable):
+        raise TypeError(f"coordinates must hold those of each block; got {coordinates!r:.80}")
     blocks = sorted([_as_ints("a block's coordinates", block) for block in coordinates])
     counts = tuple(map(len, sections))
     for block in blocks:

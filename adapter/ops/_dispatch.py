@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._core.errors import named_errors
-from .._core.layout import dense_strides, intern_layout
+from .._core.layout import MAX_TENSORS, dense_strides, intern_layout
 from .._core.qtensor import QTensor
 from .._core.scopes import scopes
 from .._core.tensor import Tensor
@@ -105,6 +105,10 @@ class Op:
                     key.append(value)
                     continue
                 if role is Role.TENSORS:
+                    if len(value) > MAX_TENSORS:
+                        raise ValueError(
+                            f"{name} has {len(value):,} tensors; the limit is {MAX_TENSORS:,}"
+                        )
                     tensors = [as_tensor(x, f"{name}[{i}]") for i, x in enumerate(value)]
                     arguments += tensors
                     key.append(tuple([x._layout for x in tensors]))

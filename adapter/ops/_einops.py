@@ -8,6 +8,7 @@ import sys
 from .._core.errors import named_errors
 from .._core.tensor import Tensor, TensorLike
 from ._exchange import as_tensor
+from ._options import as_int, as_option
 
 
 class _Watcher:
@@ -40,8 +41,13 @@ def rearrange(x: TensorLike, formula: str, **sizes: int) -> Tensor:
     import einops
 
     with named_errors("rearrange"):
+        if not isinstance(formula, str):
+            raise TypeError(f"formula must be a string; got {formula!r:.80}")
+        lengths = {name: as_int(name, as_option(name, n, True)) for name, n in sizes.items()}
         _introduce_tensors()
         try:
-            return einops.rearrange(as_tensor(x, "x"), formula, **sizes)
+            return einops.rearrange(as_tensor(x, "x"), formula, **lengths)
+        except ZeroDivisionError:
+            raise ValueError(f"sizes {lengths} leave another axis's length open") from None
         except einops.EinopsError as error:
             raise ValueError(str(error).strip()) from None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from .._core import dtype as dtypes
 from .._core.device import CPU, Device, StreamLike
 from .._core.dtype import DType, Kind, as_dtype
 from .._core.errors import named_errors
-from .._core.layout import MAX_BYTES, Shape
+from .._core.layout import MAX_BYTES, MAX_RANK, Shape
 from .._core.scopes import current_device, scopes
 from .._core.tensor import Tensor, TensorLike
 from . import _generated
@@ -100,11 +101,15 @@ def _placed(device: Device | str | None) -> Device:
 
 
 def _parse(data: object, dtype: DType | None) -> Tensor:
+    _check_nesting(data)
     if _holds_tensors(data):
         found: list[DType] = []
         data = _as_numbers(data, found)
         dtype = dtype or functools.reduce(dtypes.promote, found)
-    array = np.array(data)
+    try:
+        array = np.array(data)
+    except ValueError:
+        raise ValueError(f"data has sequences of unequal lengths; got {data!r:.80}") from None
     if array.dtype.kind not in "biufc":
         raise TypeError(f"data must hold numbers that fit 64 bits; got {data!r:.80}")
     dtype = dtype or _inferred_dtype(data, array)
@@ -123,11 +128,25 @@ def _parse(data: object, dtype: DType | None) -> Tensor:
         return as_tensor(np.array(data, dtype.name), "data")
 
 
+def _check_nesting(data: object) -> None:
+    """Each level is walked once, however often its sequences recur, or hold themselves."""
+    level = [data] if isinstance(data, list | tuple) else []
+    for _ in range(MAX_RANK):
+        nested = (x for x in level if not _is_flat(x))
+        level = [*{id(y): y for x in nested for y in x if isinstance(y, list | tuple)}.values()]
+        if not level:
+            return
+    raise ValueError(f"data is nested more than {MAX_RANK} deep")
+
+
 def _holds_tensors(data: object) -> bool:
     if not isinstance(data, list | tuple):
         return hasattr(data, "__dlpack__") and not isinstance(data, np.ndarray | np.generic)
-    is_flat = set(map(type, data)) <= dtypes.OF_PYTHON_TYPE.keys()
-    return not is_flat and any(map(_holds_tensors, data))
+    return not _is_flat(data) and any(map(_holds_tensors, data))
+
+
+def _is_flat(sequence: Sequence[object]) -> bool:
+    return set(map(type, sequence)) <= dtypes.OF_PYTHON_TYPE.keys()
 
 
 def _as_numbers(data: Any, found: list[DType]) -> object:

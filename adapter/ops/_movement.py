@@ -10,7 +10,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from .._core.layout import Shape, check_shape
+from .._core.layout import MAX_RANK, Shape, check_shape
 from .._core.value import Value
 from ._checks import check_rank
 from ._declare import op
@@ -282,6 +282,8 @@ def located(x: Value, entries: tuple[Any, ...]) -> Value:
     named = len(entries) - ellipses - entries.count(None)
     if named > x.ndim or ellipses > 1:
         raise IndexError(f"too many indices or ellipses for a tensor of shape {x.shape}")
+    if (added := entries.count(None)) > MAX_RANK:
+        raise ValueError(f"the subscript adds {added} axes; the limit is {MAX_RANK}")
     axis, skipped = 0, x.ndim - named
     for entry in entries:
         if entry is ...:

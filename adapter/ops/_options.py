@@ -15,7 +15,7 @@ _FLOAT32_TINY, _FLOAT32_MAX = 2.0**-126, (2 - 2.0**-23) * 2.0**127
 PLAIN_OPTIONS = frozenset([type(None), bool, int, float, str])
 
 
-def as_option(name: str, value: Any, is_number: bool = False) -> Hashable:
+def as_option(name: str, value: Any, is_number: bool = False, depth: int = 0) -> Hashable:
     """A value that is safe in a plan's key: nothing in it can change later.
 
     In a sequence, or if the option `is_number`, a tensor of one element stands for that element.
@@ -23,13 +23,17 @@ def as_option(name: str, value: Any, is_number: bool = False) -> Hashable:
     if type(value) in PLAIN_OPTIONS:
         return value  # type: ignore[no-any-return]
     if isinstance(value, tuple | list):
-        return tuple([v if type(v) in PLAIN_OPTIONS else as_option(name, v, True) for v in value])
+        if depth > MAX_RANK:
+            raise ValueError(f"{name} is nested more than {MAX_RANK} deep")
+        return tuple(
+            [v if type(v) in PLAIN_OPTIONS else as_option(name, v, True, depth + 1) for v in value]
+        )
     if hasattr(value, "tolist") and not isinstance(value, type):
         shape = tuple(getattr(value, "shape", ()))
-        if math.prod(shape) > MAX_RANK:
+        if math.prod(filter(None, shape)) > MAX_RANK:
             raise TypeError(f"{name} is an option, and cannot be a tensor of shape {shape}")
         is_single = is_number and shape and math.prod(shape) == 1
-        return as_option(name, value.item() if is_single else value.tolist())
+        return as_option(name, value.item() if is_single else value.tolist(), depth=depth + 1)
     if not isinstance(value, Hashable):
         raise TypeError(f"{name} cannot be {value!r:.80}")
     return value

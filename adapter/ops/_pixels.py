@@ -110,7 +110,7 @@ def grid_sample(
     place = (given + 1) / 2 * (size - 1) if align_corners else ((given + 1) * size - 1) / 2
     if mode != "bicubic":  # That pads each tap instead.
         place = _padded(place, size, padding_mode, align_corners)
-    shifts = table_of(program, _every_shift, steps, rank)
+    shifts = table_of(program, _every_shift, steps, rank, entries=rank * len(steps) ** rank)
     inputs: list[Value | int] = []
     for axis in range(rank):
         places, length = program.empty(points, compute), x.shape[2 + axis]

@@ -21,7 +21,13 @@ from .._core.quantized_views import as_quantized
 from .._core.recipe import Recipe
 from .._core.scopes import detours, suspended
 from .._core.value import Number, Value
-from ._dispatch import Op, Role
+from ._dispatch import Op, Role, forget_plans
+
+# All ops' tables start afresh once this much has been planned, since there are hundreds of them.
+PLANNED_BYTES_LIMIT = 256 << 20
+# Measured, roughly: a plan with one argument, one launch and one result takes 7 KB.
+_BYTES_PER_PLAN, _BYTES_PER_PART = 4096, 1024
+_planned_bytes = 0
 
 
 def make_recipe(op: Op, key: Sequence[Any]) -> Recipe:
@@ -31,7 +37,18 @@ def make_recipe(op: Op, key: Sequence[Any]) -> Recipe:
     # Maps have one route, so no preference changes them.
     if any(type(primitive) is not Map for primitive, _ in recipe.program.primitives):
         recipe.replan = functools.partial(make_recipe, op, key)
+    _count(recipe)
     return recipe
+
+
+def _count(recipe: Recipe) -> None:
+    global _planned_bytes
+    program = recipe.program
+    parts = len(recipe.arguments) + len(program.primitives) + len(recipe.results)
+    _planned_bytes += _BYTES_PER_PLAN + _BYTES_PER_PART * parts + program.constant_bytes
+    if _planned_bytes > PLANNED_BYTES_LIMIT:
+        _planned_bytes = 0
+        forget_plans()
 
 
 def plan_of(recipe: Recipe) -> Plan:

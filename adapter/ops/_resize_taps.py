@@ -39,6 +39,14 @@ class Resizing(NamedTuple):
         return np.clip(indices, 0, self.size - 1).astype(np.int64), weights
 
     @property
+    def tap_count(self) -> int:
+        if self.kernel.startswith("nearest"):
+            return 1
+        if self.antialias:
+            return min(2 * math.ceil(self._radius * max(self.step, 1)) + 1, self.size)
+        return 2 * self._radius
+
+    @property
     def _radius(self) -> int:
         return 1 if self.kernel == "linear" else 2
 
@@ -47,7 +55,7 @@ class Resizing(NamedTuple):
         reach = self._radius * stretch
         first = np.maximum((centres - reach + 0.5).astype(np.int64), 0)
         end = np.minimum((centres + reach + 0.5).astype(np.int64), self.size)
-        indices = first + np.arange(min(2 * math.ceil(reach) + 1, self.size))[:, None]
+        indices = first + np.arange(self.tap_count)[:, None]
         weights = self._weight(abs(indices - centres + 0.5) / stretch, sharpness=-0.5)
         weights = np.where(indices < end, weights, 0)
         totals = weights.sum(0)

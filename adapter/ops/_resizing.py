@@ -207,13 +207,13 @@ def _resize_axis(out: Value, x: Value, axis: int, resizing: Resizing) -> Value:
         strides = [int(other == axis) for other in range(x.ndim)]
         return table.restride((table.shape[0], *out.shape), (table.strides[0], *strides))
 
-    program = x.program
-    offsets = spread(table_of(program, _offsets, resizing, x.strides[axis]))
+    program, entries = x.program, resizing.tap_count * resizing.new_size
+    offsets = spread(table_of(program, _offsets, resizing, x.strides[axis], entries=entries))
     source = x.narrow(axis, 0, 1).broadcast(out.shape)
     if resizing.kernel.startswith("nearest"):
         program.emit(Blend(out.as_bits(), source.as_bits(), offsets, None))
     else:
-        weights = table_of(program, _weights, resizing, compute_type(x.dtype).name)
+        weights = table_of(program, _weights, resizing, compute_type(x.dtype).name, entries=entries)
         program.emit(Blend(out, source, offsets, spread(weights)))
     return out
 

@@ -71,7 +71,7 @@ class Frequencies(NamedTuple):
 def frequencies_of(program: Program, pairs: int, options: Frequencies) -> Value:
     """Float64 `[1, pairs]`: the turns that each pair makes from one position to the next."""
     options.check()
-    return table_of(program, _turns, pairs, options)
+    return table_of(program, _turns, pairs, options, entries=pairs)
 
 
 def adjusted(
@@ -102,7 +102,7 @@ def adjusted(
     program.map(
         stretched,
         frequency * formula.exp(power * formula.log(growth)),
-        *(frequencies, table_of(program, _powers_of_growth, pairs)),
+        *(frequencies, table_of(program, _powers_of_growth, pairs, entries=pairs)),
         *_extent(positions, sequences),
         *(options.read("scale"), options.read("original_max_pos")),
         compute=float64,
@@ -128,7 +128,7 @@ def _extent(positions: Value | int, sequences: Sequences | None) -> tuple[Value 
 
 
 def axis_of_each_pair(program: Program, sections: Shape, interleaved: bool) -> Value:
-    return table_of(program, _owning_axes, sections, interleaved)
+    return table_of(program, _owning_axes, sections, interleaved, entries=sum(sections))
 
 
 def _owning_axes(sections: Shape, interleaved: bool) -> NDArray[np.int32]:

@@ -140,12 +140,14 @@ def resample(
     results = program.empty((*x.shape[:-1], count, phases), compute)
     is_matrix = compute is dtypes.float32 and span * phases <= _MATRIX_ENTRIES
     bank = old, new, phases, reach, span if is_matrix else 0
-    weights = table_of(program, _filter_weights, bank, cutoff, crossings, beta, compute.name)
+    entries = phases * (span if is_matrix else 2 * reach + 1)
+    filter_options = cutoff, crossings, beta, compute.name
+    weights = table_of(program, _filter_weights, bank, *filter_options, entries=entries)
     if is_matrix:
         matrices = weights.broadcast((*x.shape[:-1], span, phases))
         program.emit(Matmul(results, frames, matrices, None, IDENTITY))
     else:
-        tables = table_of(program, _filter_taps, *bank), weights
+        tables = table_of(program, _filter_taps, *bank, entries=entries), weights
         strides = (phases, *[0] * x.ndim, 1)
         taps = [table.restride((2 * reach + 1, *results.shape), strides) for table in tables]
         program.emit(Blend(results, frames.narrow(x.ndim, 0, 1).broadcast(results.shape), *taps))
@@ -191,6 +193,8 @@ def _length(x: Value) -> int:
 def _as_count(name: str, value: object) -> int:
     if (count := as_int(name, value)) < 1:
         raise ValueError(f"{name} must be positive; got {value}")
+    if count >= 2**63:
+        raise ValueError(f"{name} must fit int64; got {value}")
     return count
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 
-from .._core.layout import ceil_div
+from .._core.layout import MAX_TENSORS, ceil_div
 from .._core.value import Value
 from ._movement import addressable, view_op
 from ._options import Ints, as_axis, as_int, as_ints
@@ -44,6 +44,7 @@ def split_with_sizes(x: Value, sizes: Ints, dim: int = 0) -> list[Value]:
         raise ValueError(
             f"sizes {lengths} must be at least 0 and sum to {x.shape[axis]}, the size of dim {dim}"
         )
+    _check_count("sizes", len(lengths))
     starts = itertools.accumulate(lengths, initial=0)
     return [addressable(x.narrow(axis, *piece)) for piece in zip(starts, lengths, strict=False)]
 
@@ -59,7 +60,9 @@ def chunk(x: Value, num_chunks: int, dim: int = 0) -> list[Value]:
     if count < 1:
         raise ValueError(f"num_chunks must be at least 1; got {count}")
     if size == 0:
+        _check_count(f"num_chunks {count}", count)
         return split_with_sizes(x, (0,) * count, dim)
+    _check_count(f"num_chunks {count}", ceil_div(size, ceil_div(size, count)))
     return split_by_size(x, ceil_div(size, count), dim)
 
 
@@ -67,5 +70,11 @@ def _split_evenly(x: Value, name: str, given: object, dim: int) -> list[Value]:
     size, length = x.shape[as_axis("dim", dim, x.ndim)], as_int(name, given)
     if length < min(size, 1):
         raise ValueError(f"{name} must be at least {min(size, 1)}; got {length}")
+    _check_count(f"{name} {length}", ceil_div(size, length or 1))
     lengths = [min(length, size - start) for start in range(0, size, length or 1)]
     return split_with_sizes(x, lengths or [0], dim)
+
+
+def _check_count(cause: str, pieces: int) -> None:
+    if pieces > MAX_TENSORS:
+        raise ValueError(f"{cause} would give {pieces:,} tensors; the limit is {MAX_TENSORS:,}")

@@ -8,6 +8,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from .._core import host_memory
 from .._core.device import CPU, Device
 from .._core.program import Program
 from .._core.tensor import Tensor
@@ -15,11 +16,24 @@ from .._core.value import Value
 from ._exchange import as_tensor
 from ._transfer import transfer
 
+# Working a table out takes several temporaries of float64.
+_BYTES_PER_ENTRY = 32
+_MOST_ENTRIES_SHARED = 1 << 18
 
-def table_of(program: Program, make: Callable[..., NDArray[Any]], *arguments: Hashable) -> Value:
-    """The dense array `make(*arguments)`, which recent plans share."""
+
+def table_of(
+    program: Program, make: Callable[..., NDArray[Any]], *arguments: Hashable, entries: int = 0
+) -> Value:
+    """The dense array `make(*arguments)`, which recent plans share.
+
+    If the caller's arguments decide its size, say about how many `entries` it has.
+    """
+    # NumPy would get the memory on credit, and the system would then end the process.
+    if entries * _BYTES_PER_ENTRY > host_memory.physical_bytes():
+        raise MemoryError(f"{program.op}: cannot allocate a table of {entries:,} entries on cpu")
     device = CPU if program.backend.is_fake else program.backend.device
-    return program.constant(_table(device, make, *arguments))
+    find = _table if entries <= _MOST_ENTRIES_SHARED else _table.__wrapped__
+    return program.constant(find(device, make, *arguments))
 
 
 @functools.lru_cache(maxsize=64)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
 
 import llvmlite
@@ -39,7 +38,7 @@ from .queue import WorkerQueue
 class CpuBackend(Backend):
     def __init__(self) -> None:
         super().__init__(HOST)
-        self.memory_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        self.memory_bytes = host_memory.physical_bytes()
         self.reserve = host_memory.reserve
         self.lowerings = {
             primitives.Map: rowwise.lower_map,

@@ -1,0 +1,79 @@
+"""The limits in docs/limits.md, and the inputs on which the fuzzers once found a fault."""
+
+import functools
+
+import numpy as np
+import pytest
+
+import adapter as ad
+from adapter import ops
+from tests.fuzz.mutations import Cyclic
+
+
+def fake(*shape):
+    return ad.Tensor.fake(ad.FakeTensor(shape))
+
+
+def nested(depth):
+    return functools.reduce(lambda inner, _: [inner], range(depth), 1.0)
+
+
+@pytest.mark.parametrize(
+    ("call", "kind", "message"),
+    [
+        (lambda x: ad.empty([1] * 65), ValueError, "empty: shape has 65 axes; the limit is 64"),
+        (lambda x: x[(None,) * 100_000], ValueError, "index: the subscript adds 100000 axes"),
+        (lambda x: fake(2**60 + 1), ValueError, "FakeTensor: .* is too large to address"),
+        (lambda x: ad.tensor(nested(65)), ValueError, "tensor: data is nested more than 64 deep"),
+        (lambda x: ad.tensor(Cyclic()), ValueError, "tensor: data is nested more than 64 deep"),
+        (lambda x: x[Cyclic()], ValueError, "index: data is nested more than 64 deep"),
+        (lambda x: x.flatten(Cyclic()), ValueError, "flatten: start_dim is nested more than 64"),
+        (lambda x: x.sum(np.empty((2**40, 0))), TypeError, "sum: dims is an option, and cannot"),
+        (lambda x: ad.tensor([[1], 2]), ValueError, "tensor: data has sequences of unequal"),
+        (lambda x: ops.cat([x] * (2**20 + 1)), ValueError, "cat: tensors has 1,048,577 tensors"),
+        (lambda x: fake(2**40).split(2), ValueError, "split: sizes 2 would give 549,755,813,888"),
+        (lambda x: fake(2**40).chunk(2**21), ValueError, "chunk: num_chunks 2097152 would give"),
+        (lambda x: x[:0].chunk(2**62), ValueError, "chunk: .* the limit is 1,048,576"),
+        (lambda x: x.resample(10**400, 1), ValueError, "resample: orig_freq must fit int64"),
+        (lambda x: x.resample(3, 2, 2**42), MemoryError, "resample: cannot allocate a table"),
+        (lambda x: x[None, None].interpolate(2**42), MemoryError, "interpolate: cannot allocate"),
+        (lambda x: fake(1, 2**42).rotary_embedding(), MemoryError, "rotary_embedding: cannot"),
+        (lambda x: x.rearrange(5), TypeError, "rearrange: formula must be a string; got 5"),
+        (lambda x: x.rearrange("(a b) -> a b", a=0), ValueError, "rearrange: sizes {'a': 0}"),
+        (lambda x: x.rearrange("(a b) -> a b", a="2"), TypeError, "rearrange: a must be an int"),
+        (lambda x: x.size(np.ones(2)), TypeError, "size: dim must be an int"),
+        (lambda x: x.shape_host("x", 1), TypeError, "shape_host: start must be an int; got 'x'"),
+        (
+            lambda x: ad.cutensor.BlockSparseTensor.from_dense(x, [[2]], 7),
+            TypeError,
+            "from_dense: coordinates must hold those of each block; got 7",
+        ),
+    ],
+)
+def test_a_refusal(call, kind, message):
+    with pytest.raises(kind, match=f"^{message}"):
+        call(ad.empty(2))
+
+
+def test_what_is_just_within_the_limits():
+    assert ad.tensor(nested(64)).ndim == ad.empty(())[(None,) * 64].ndim == 64
+    assert fake(2**60).nbytes == 2**62
+
+
+def test_thousands_of_pieces_and_operands():
+    pieces = ad.arange(2000).split(1)
+    assert ops.cat(pieces[::-1]).tolist() == list(range(2000))[::-1]
+
+
+def test_a_message_does_not_quote_all_of_a_huge_argument():
+    with pytest.raises(ValueError, match=r"^einsum: operand 0 .* names 100000 axes$") as caught:
+        ops.einsum("i" * 100_000, ad.empty(2))
+    assert len(str(caught.value)) < 2100
+
+
+def test_a_huge_cutensor_cache_is_not_read(tmp_path):
+    with open(tmp_path / "cache", "wb") as file:
+        file.write(b"adapter-cutensor-plan-cache 1\n")
+        file.truncate(2**32 + 1)
+    with pytest.raises(ValueError, match="has 4,294,967,297 bytes; the limit is 4,294,967,296"):
+        ad.cutensor.load_plan_cache(tmp_path / "cache")
