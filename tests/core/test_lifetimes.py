@@ -70,7 +70,7 @@ def test_an_exception_survives_the_views_that_it_drops(route):
 def test_a_consumer_that_refuses_the_dtype_lets_go():
     source = np.ones(8, np.float32)
     alive = weakref.ref(source)
-    ours = ad.from_dlpack(torch.from_numpy(source).view(torch.bfloat16))
+    ours = ad.from_dlpack(torch.from_numpy(source).view(torch.float4_e2m1fn_x2))
     with pytest.raises((RuntimeError, BufferError), match="dtype"):
         np.from_dlpack(ours)
     del source, ours
