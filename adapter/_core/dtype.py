@@ -91,7 +91,7 @@ OF_PYTHON_TYPE: dict[type, DType] = {bool: bool_, int: int64, float: float32, co
 
 def as_dtype(value: object, argument: str = "dtype") -> DType:
     """Read a DType, its name, or the NumPy or PyTorch dtype of that name."""
-    if isinstance(value, DType):
+    if isinstance(value, DType) and BY_NAME.get(value.name) is value:  # Not one that a caller made.
         return value
     if isinstance(value, type) and issubclass(value, np.generic):
         value = np.dtype(value)

@@ -44,6 +44,9 @@ class Layout:
         writable: bool,
         fake: bool = False,
     ) -> None:
+        # True equals 1, so a layout that kept it would be handed to all who ask for a size of 1.
+        if bool in map(type, (*shape, *strides)):
+            shape, strides = tuple(map(int, shape)), tuple(map(int, strides))
         self.dtype = dtype
         self.shape = Size(shape)
         self.strides = strides

@@ -44,6 +44,7 @@ class Program:
         self._is_lowering = False
         # Each is called with a Number's value before anything is launched, and may raise.
         self.guards: list[tuple[Number, Callable[[float], None]]] = []
+        self.ranged: set[Number] = set()
         # What the caller passed as `out=`, or the tensor that an in-place op changes.
         self.destination: Value | None = None
         # Arguments that may be the very same view as the destination.
@@ -136,6 +137,7 @@ class Program:
                     raise ValueError(f"{number.name} is {value}, which does not fit {holder}")
 
         self.guards.append((number, guard))
+        self.ranged.add(number)
 
     def emit(self, primitive: Primitive) -> None:
         if 0 in primitive.out.shape:

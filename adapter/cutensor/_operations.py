@@ -168,6 +168,6 @@ def _given(op: str, alpha: complex | None) -> complex:
 def _beta(op: str, beta: complex | None, addend: object) -> complex | None:
     if addend is not None:
         return 1 if beta is None else beta
-    if beta is not None and beta != 0:
+    if beta is not None and (getattr(beta, "ndim", False) or beta != 0):
         raise ValueError(f"{op}: beta is {beta}, but there is no addend")
     return None

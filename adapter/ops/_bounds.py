@@ -20,14 +20,15 @@ def require_range(values: Value, low: float, high: float, subject: str, complain
 
 
 def require_up_to(x: Value, high: float, complaint: str) -> Value:
-    """The verdict, without axes, on whether any of x's floats, however many, is not 0 to `high`."""
+    """The verdict, without axes, on whether any of x's values, however many, is not 0 to `high`."""
     culprit = x.program.empty((), float32)
     if x.numel:
         is_good = (IDENTITY >= 0) & (high >= IDENTITY)
         bad_only = f.where(is_good, -math.inf, f.at_least(IDENTITY, -FLOAT32_MAX))
         or_zero = f.where(f.equal(IDENTITY, -math.inf), 0, IDENTITY)
         terms = x if x.ndim else x.unsqueeze(0)
-        work = Reduce(culprit, Combine.MAX, bad_only, (terms,), compute_type(x.dtype), or_zero)
+        compute = compute_type(x.dtype) if x.dtype.is_floating_point else float32
+        work = Reduce(culprit, Combine.MAX, bad_only, (terms,), compute, or_zero)
         x.program.emit(work)
     else:
         x.program.map(culprit, IDENTITY, 0, compute=float32)

@@ -64,7 +64,7 @@ def contract(
     >>> ad.ops.contract("ik,kj->ij", x, x, alpha=3, beta=-1, addend=ad.eye(2)).tolist()
     [[5.0, 6.0], [6.0, 5.0]]
     """
-    if addend is None and beta is not None and beta != 0:
+    if addend is None and beta is not None and (getattr(beta, "ndim", False) or beta != 0):
         raise ValueError(f"contract: beta is {beta}, but there is no addend")
     is_plain = addend is None and type(alpha) in (int, float) and alpha == 1
     scaling = (None if is_plain else alpha, None if addend is None else 1 if beta is None else beta)

@@ -54,7 +54,7 @@ def choose_experts(
         raise ValueError(
             f"sparse_mixer_eps={eps} needs routing_mode='sparse_mixer'; got {scoring.value!r}"
         )
-    renormalize = as_flag("renormalize", renormalize, scoring is not Scoring.SPARSE_MIXER)
+    renormalize = given_or(renormalize, scoring is not Scoring.SPARSE_MIXER)
     scale = as_float("routed_scaling_factor", given_or(routed_scaling_factor, 1.0))
 
     shape = (logits.shape[0], int(top_k))
@@ -111,9 +111,3 @@ def per_token(x: Value, value: Value, width: int) -> Value:
 
 def given_or(value: Option | None, default: Option) -> Option:
     return default if value is None else value
-
-
-def as_flag(name: str, value: bool | None, default: bool) -> bool:
-    if value not in (None, False, True):
-        raise TypeError(f"{name} must be True, False or None; got {value!r}")
-    return bool(given_or(value, default))

@@ -11,7 +11,7 @@ from .._core.formula import ACTIVATIONS, IDENTITY, Formula
 from .._core.quantized import Projection, Quantized
 from .._core.value import Value
 from ._checks import as_activation, check_dtype, check_parameter_dtype
-from ._expert_choice import as_flag, given_or, per_token
+from ._expert_choice import given_or, per_token
 from ._gated import GATE, GATES, UP, swiglu_formula
 from ._options import as_choice, as_float, as_positive
 
@@ -111,7 +111,7 @@ def expert_layer(
         first, up = _rows(fc1, 0, width, 1), _rows(fc1, width, width, 1)
     elif fusion == "interleaved":
         first, up = _rows(fc1, 0, width, 2), _rows(fc1, 1, width, 2)
-    weighs_input = as_flag("apply_router_weight_on_input", apply_router_weight_on_input, False)
+    weighs_input = given_or(apply_router_weight_on_input, False)
     return Layer(first, up, fc2, _formula(activation, is_gated=up is not None), weighs_input)
 
 

@@ -78,6 +78,8 @@ def kl_div(x: Value, target: Value, reduction: str = "mean", log_target: bool = 
         formula = f.where(f.equal(TARGET, 0), 0, TARGET * f.log(TARGET)) - TARGET * X
     if as_choice("reduction", reduction, (*REDUCTIONS, "batchmean")) != "batchmean":
         return _loss(formula, x, target, reduction)
+    if x.shape[:1] == (0,):  # The mean of nothing is NaN, where a sum of no quotients is 0.
+        return _loss(formula, x, target, "mean")
     return _loss(formula / THIRD, x, target, "sum", float(x.shape[0]) if x.shape else 1.0)
 
 

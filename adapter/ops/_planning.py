@@ -10,6 +10,7 @@ from typing import Any
 from .._backends import backend_for
 from .._core.detour import detour
 from .._core.device import Device
+from .._core.dtype import int64
 from .._core.fake import FakeTarget
 from .._core.layout import Layout
 from .._core.plan import Plan, write_plan
@@ -22,12 +23,14 @@ from .._core.recipe import Recipe
 from .._core.scopes import detours, suspended
 from .._core.value import Number, Value
 from ._dispatch import Op, Role, forget_plans
+from ._options import any_of
 
 # All ops' tables start afresh once this much has been planned, since there are hundreds of them.
 PLANNED_BYTES_LIMIT = 256 << 20
 # Measured, roughly: a plan with one argument, one launch and one result takes 7 KB.
 _BYTES_PER_PLAN, _BYTES_PER_PART = 4096, 1024
 _planned_bytes = 0
+_FLAGS = {"bool": (True, False), "bool | None": (True, False, None)}
 
 
 def make_recipe(op: Op, key: Sequence[Any]) -> Recipe:
@@ -83,8 +86,8 @@ def _follow_declaration(op: Op, key: Sequence[Any]) -> Recipe:
             elif entry is not None:
                 entry = Number(name, len(arguments), entry)
             arguments.append(entry)
-        elif declared.annotation == "bool" and entry not in (False, True):
-            raise TypeError(f"{name} must be True or False; got {entry!r}")
+        elif declared.annotation in _FLAGS:
+            entry = _as_flag(name, entry, _FLAGS[declared.annotation])
         if declared.kind is declared.KEYWORD_ONLY:
             keywords[name] = entry
         else:
@@ -97,6 +100,7 @@ def _follow_declaration(op: Op, key: Sequence[Any]) -> Recipe:
     program.destination = destination
 
     results = op.declaration.function(*positional, **keywords)
+    _require_words(program, arguments)
     for written in (destination, *program.updated) if fake else ():
         if written and not layouts[written.name].fake:
             raise ValueError(f"{fake} is fake, so {written.name} cannot be given values from it")
@@ -105,6 +109,20 @@ def _follow_declaration(op: Op, key: Sequence[Any]) -> Recipe:
         results = destination
     results = tuple(results) if isinstance(results, list) else results
     return Recipe(program, arguments, results, op.declaration.in_place_safe, _retry(op, key))
+
+
+def _as_flag(name: str, value: Any, choices: tuple[bool | None, ...]) -> bool | None:
+    """1 and 1.0 share the plan of True, so they must act as it does."""
+    if value not in choices:
+        raise TypeError(f"{name} must be {any_of(choices)}; got {value!r}")
+    return choices[choices.index(value)]
+
+
+def _require_words(program: Program, arguments: Sequence[Value | Number | None]) -> None:
+    """A kernel takes an int as one word, whether or not the op has asked for a range."""
+    for number in arguments:
+        if isinstance(number, Number) and number.type is int and number not in program.ranged:
+            program.require_range(number, int64)
 
 
 def _quantized_argument(

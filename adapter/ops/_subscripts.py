@@ -18,6 +18,7 @@ from ._dispatch import Op
 from ._exchange import as_tensor
 from ._factories import tensor
 from ._generated import cast, copy_, fill_
+from ._options import as_option
 from ._placement import to
 from ._sources import is_array
 
@@ -118,7 +119,7 @@ def _put(
     op: Op, x: Tensor, subscript: Any, value: Any, accumulate: bool, out: Any = None
 ) -> Tensor:
     is_single = not is_array(value) or as_tensor(value, "value").numel() == 1
-    may_keep_mask = is_single and not accumulate and x.dtype not in PACKED
+    may_keep_mask = is_single and not as_option("accumulate", accumulate) and x.dtype not in PACKED
     changed: Tensor = op.call(
         x, *_resolved(op.name, x, subscript, may_keep_mask), value, accumulate, out
     )
@@ -173,7 +174,7 @@ def _entry(entry: Any) -> Any:
         return entry
     if isinstance(entry, list | tuple | range | bool | np.bool_) or hasattr(entry, "__dlpack__"):
         return INDICES
-    if not hasattr(entry, "__index__"):
+    if not hasattr(type(entry), "__index__"):
         with named_errors("index"):
             raise TypeError(
                 "an index must be an int, a slice, None, ..., a list or a tensor; "

@@ -8,19 +8,18 @@ import numpy as np
 
 import adapter as ad
 from adapter._backends import backend_for
-from adapter._core.schemes import SCHEMES
+from adapter.ops._dispatch import forget_plans
 from tests import simulator
 from tests.fuzz import mutations, operands, seeds
 from tests.fuzz.guards import MAX_BYTES, Guards
 from tests.fuzz.operands import VIEWS, Array, Built, found_in, mapped
-from tests.fuzz.verdicts import Fault, judge_refusal
+from tests.fuzz.verdicts import Fault, judge_refusal, memory_cap
 
 TENSORS = ad.Tensor | ad.QTensor
 UNSET = {"empty", "empty_like"}
 TOLERANCES = {ad.bfloat16: 3e-2, ad.float16: 4e-3}
 GUARDS = Guards()
 NAMES = seeds.NAMES
-SIMULATED = contextlib.ExitStack()
 
 
 def prepare(device):
@@ -28,12 +27,11 @@ def prepare(device):
     if device != "cpu":
         backend_for(ad.Device(device)).memory.cache.limit = 0  # Reuse would hide an overrun.
         ad.zeros(1, device=device).synchronize()
-        SIMULATED.enter_context(simulator.memory_limit(MAX_BYTES))
 
 
 def draw_case(name, number):
     draw = random.Random(f"{name} {number}")
-    arguments = seeds.seed(name, draw, list(SCHEMES))
+    arguments = seeds.seed(name, draw)
     arguments = mutations.mutated(name, arguments, draw, mutations.GENTLE, draw.randint(0, 4))
     return mutations.mutated(name, arguments, draw, mutations.HARSH, draw.choice([0, 1, 1, 1, 2]))
 
@@ -64,24 +62,46 @@ def _complain_of_the_simulator(device):
         raise Fault("bad access", fault)
 
 
-def run(name, arguments, device, at_end, filler):
+@contextlib.contextmanager
+def _limited_memory(device):
+    if device == "cpu":
+        with memory_cap():
+            yield
+    else:  # The simulator's memory counts only while a kernel runs.
+        with simulator.memory_limit(MAX_BYTES), memory_cap(2 * simulator.live_bytes()):
+            yield
+
+
+def _at_once(call):
+    return call()
+
+
+def _traced(call):
+    with ad.tracing():
+        results = call()
+    ad.eval(*found_in(results, TENSORS))
+    return results
+
+
+def run(name, arguments, device, at_end, filler, how=_at_once):
     """Descriptions of the results with their values, or the error that refused the call."""
     GUARDS.at_end, GUARDS.filler, GUARDS.overrun = at_end, filler, False
-    outcome = _run(name, arguments, device)
+    outcome = _run(name, arguments, device, how)
     if GUARDS.overrun:
         raise Fault("bad access", "a write beside a block")
     return outcome
 
 
-def _run(name, arguments, device):
+def _run(name, arguments, device, how):
     built = Built(device, GUARDS)
     given = mapped(np.copy, mapped(built, arguments), np.ndarray)
     written = _written(name, given)
     ad.manual_seed(0)
+    ad.synchronize()
     is_deferred = False
     try:
-        with ad.placement(device):
-            results = found_in([invoke(name, given), given.get("state")], TENSORS)
+        with ad.placement(device), _limited_memory(device):
+            results = found_in([how(lambda: invoke(name, given)), given.get("state")], TENSORS)
             is_deferred = True
             ad.synchronize()
     except Exception as error:
@@ -105,7 +125,7 @@ def _run(name, arguments, device):
 
 def _require_same(kind, first, second, arguments):
     if isinstance(second, str):
-        if not second.startswith("MemoryError"):
+        if not second.startswith(("MemoryError", "RuntimeError")):
             raise Fault(kind, second)
         return
     if [x for x, _ in first] != [x for x, _ in second]:
@@ -135,6 +155,7 @@ def _is_moderate(arguments):
 
 
 def check(name, arguments, device, number):
+    forget_plans()  # An option of 1.0 would find an earlier case's plan for 1.
     try:
         return "accepted" if _is_accepted(name, arguments, device, number) else "refused"
     except operands.Unbuildable:
@@ -145,11 +166,11 @@ def _is_accepted(name, arguments, device, number):
     first = run(name, arguments, device, at_end=True, filler=0xFF)
     if isinstance(first, str):
         return False
-    draw = random.Random(number)
+    draw = random.Random(f"{number} {name}")
 
-    def again(kind, name, arguments, device=device):
+    def again(kind, name, arguments, device=device, how=_at_once):
         # Other fresh memory shows up a result that is not all written.
-        second = run(name, arguments, device, at_end=False, filler=0x41)
+        second = run(name, arguments, device, at_end=False, filler=0x41, how=how)
         if name not in UNSET and (_is_moderate(arguments) or kind == "a repeat differs"):
             _require_same(kind, first, second, arguments)
 
@@ -161,6 +182,8 @@ def _is_accepted(name, arguments, device, number):
         again("a view differs from its copy", name, operands.dense(arguments))
     if device != "cpu":
         again("the CPU differs", name, arguments, "cpu")
+    if name.startswith("ops.") and draw.random() < 0.2:
+        again("tracing differs", name, arguments, how=_traced)
     results = [x for x, _ in first]
     if "out" in seeds.parameters_of(name) and "out" not in arguments and draw.random() < 0.3:
         out = replace(results[0], layout=draw.choice(VIEWS))

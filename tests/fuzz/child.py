@@ -8,6 +8,7 @@ runs cases 0 to 99 of those two, and prints each fault. A case depends only on i
 import collections
 import importlib
 import json
+import math
 import os
 import signal
 import subprocess
@@ -15,7 +16,7 @@ import sys
 import warnings
 from pathlib import Path
 
-from tests.fuzz.verdicts import Fault, cap_this_process, time_cap
+from tests.fuzz.verdicts import Fault, prepare_caps, time_cap
 
 ROOT = Path(__file__).parents[2]
 _WORK = "from tests.fuzz.child import work; work()"
@@ -30,13 +31,13 @@ def work():
         simulator.install()
     module = importlib.import_module(f"tests.fuzz.{fuzzer}")
     module.prepare(device)
-    cap_this_process()
+    prepare_caps()
     warnings.simplefilter("error")
     for name, number in cases:
         case = module.draw_case(name, number)
         print(json.dumps([f"{name} {number}: {case!r:.700}"]), flush=True)
         try:
-            with time_cap():
+            with time_cap(device):
                 outcome = [module.check(name, case, device, number), None]
         except Fault as fault:
             outcome = [fault.kind, fault.detail]
@@ -75,9 +76,15 @@ def outcomes(fuzzer, device, cases):
             assert child.returncode == 0, "the fuzzer failed between cases"
 
 
+def cases_of(fuzzer, names, numbers):
+    """A fuzzer with a `count` has only so many for each name."""
+    count = getattr(importlib.import_module(f"tests.fuzz.{fuzzer}"), "count", lambda name: math.inf)
+    return [(name, number) for name in names for number in numbers if number < count(name)]
+
+
 def fuzz(fuzzer, device, names, numbers):
     """How many cases had each outcome. Any fault fails the test."""
-    found = list(outcomes(fuzzer, device, [(name, n) for name in names for n in numbers]))
+    found = list(outcomes(fuzzer, device, cases_of(fuzzer, names, numbers)))
     faults = [f"{kind}: {detail}\n    {case}" for case, kind, detail in found if detail is not None]
     assert not faults, f"{len(faults)} faults, such as\n" + "\n".join(faults[:20])
     return collections.Counter(kind for _, kind, _ in found)
@@ -87,7 +94,7 @@ if __name__ == "__main__":
     fuzzer, device, start, stop, *names = sys.argv[1:]
     names = names or importlib.import_module(f"tests.fuzz.{fuzzer}").NAMES
     counts = collections.Counter()
-    cases = [(name, number) for name in names for number in range(int(start), int(stop))]
+    cases = cases_of(fuzzer, names, range(int(start), int(stop)))
     for case, kind, detail in outcomes(fuzzer, device, cases):
         counts[kind] += 1
         if detail is not None:

@@ -16,7 +16,7 @@ GUARD_BYTES = 1 << 20
 MAX_BYTES = 32 << 20
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mprotect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
-_PROT_NONE = 0
+_PROT_NONE, _MAP_NORESERVE = 0, 0x4000
 
 
 class Guards:
@@ -42,6 +42,14 @@ class Guards:
         slack = [(pages, start), (pages + start + nbytes, size - start - nbytes)]
         weakref.finalize(storage, self._inspect, mapping, slack, self.filler)
         return storage
+
+    def sparse_storage(self, nbytes):
+        """Gigabytes of addresses, of which those before the first cannot be touched."""
+        # An offset that has wrapped at 32 bits is negative. The cap on memory spares shared pages.
+        mapping = mmap.mmap(-1, 2 * nbytes + mmap.PAGESIZE, mmap.MAP_SHARED | _MAP_NORESERVE)
+        start, guard = np.frombuffer(mapping, np.uint8).ctypes.data, round_up(nbytes, mmap.PAGESIZE)
+        assert not _libc.mprotect(start, guard, _PROT_NONE)
+        return host_memory.ImportedStorage(start + guard, nbytes, mapping, MemoryKind.ORDINARY)
 
     def _inspect(self, mapping, slack, filler):
         self.overrun |= any(ctypes.string_at(at, n).count(filler) != n for at, n in slack)

@@ -17,6 +17,8 @@ INTS = (0, 1, -1, 2, -2, 3, 5, -7, 64, 65, 1025, 2**31 - 1, 2**31, -(2**31) - 1,
 INTS += (2**40, 2**61, 2**62, 2**63 - 1, 2**63, -(2**63), -(2**63) - 1, 2**64, 10**400, -(10**400))
 FLOATS = (0.0, -0.0, 0.5, -1.0, 2.5, 1e-30, 1e-320, 1e10, 3e38, 1e300, -1e300)
 SPECIALS = (math.nan, math.inf, -math.inf)
+# Where threads share the work, and rows no longer fit a buffer.
+LARGE_SIZES = (511, 1024, 1025, 4099, 16385, 70001)
 HUGE_SIZES = (2**16, 2**31 - 1, 2**31, 2**32 + 1, 2**40)
 
 
@@ -57,6 +59,7 @@ STRANGERS += (
     Cyclic(),
 )
 STRANGERS += (np.array(["x"]), np.ones(2, np.float32), [1] * 70, [[1, 2], [3]], [2**64], math.nan)
+STRANGERS += (ad.DType("mine", Kind.FLOAT, 8, 2), ad.DType("float64", Kind.FLOAT, 8, 2))
 STRANGERS += (Array((2,)), Array((), ad.int64, (1,)), Quantized(named_format("int8", (2, 2))))
 
 
@@ -123,6 +126,23 @@ def make_view(name, arguments, draw):
     return _one_tensor(arguments, draw, lambda x: replace(x, layout=draw.choice(VIEWS)))
 
 
+def make_views(name, arguments, draw):
+    layout = draw.choice(VIEWS)
+    return mapped(lambda x: replace(x, layout=layout), arguments)
+
+
+def enlarge(name, arguments, draw):
+    return resize(name, arguments, draw, LARGE_SIZES)
+
+
+def pass_twice(name, arguments, draw):
+    """Put one tensor in the place of another of its shape too."""
+    tensors = found_in(arguments, Array)
+    pairs = [(a, b) for a in tensors for b in tensors if a is not b and a.shape == b.shape]
+    kept, dropped = draw.choice(pairs) if pairs else (None, None)
+    return mapped(lambda x: kept if x is dropped else x, arguments)
+
+
 def drop_optional(name, arguments, draw):
     parameters = parameters_of(name)
     optional = [key for key in arguments if parameters[key].default is None]
@@ -145,7 +165,7 @@ def vary_option(name, arguments, draw):
     if "str" in kinds and words:
         return arguments | {parameter.name: draw.choice(words)}
     if "int" in kinds or "float" in kinds:
-        return _with_number(arguments, parameter, draw, draw.choice((-2, -1, 0, 1, 2, 3, 4, 9)))
+        return with_value(arguments, parameter, draw, draw.choice((-2, -1, 0, 1, 2, 3, 4, 9)))
     return arguments
 
 
@@ -156,27 +176,38 @@ def change_precision(name, arguments, draw):
     )
 
 
-def _some_option(name, draw):
-    options = [
+def replaceable_of(name):
+    """Not the Tensor whose member it is."""
+    return [
         parameter
         for parameter in parameters_of(name).values()
-        if parameter.name not in ("self", "out")
+        if parameter.name != "self"
+        and parameter.annotation != "Tensor"
         and parameter.kind is not parameter.VAR_KEYWORD
-        and parameter.annotation not in ("Tensor", "TensorLike", "TensorLike | None", "QTensor")
     ]
-    return draw.choice(options) if options else None
 
 
-def _with_number(arguments, parameter, draw, number):
+def options_of(name):
+    tensors = ("TensorLike", "TensorLike | None", "QTensor", "QTensor | None")
+    return [each for each in replaceable_of(name) if each.annotation not in tensors]
+
+
+def _some_option(name, draw):
+    return draw.choice(options_of(name) or [None])
+
+
+def with_value(arguments, parameter, draw, value):
+    """In place of the argument, or of one member of it."""
+
     def put(old):
         if type(old) in (list, tuple) and old and draw.random() < 0.85:
             place = draw.randrange(len(old))
             return type(old)([*old[:place], put(old[place]), *old[place + 1 :]])
         if isinstance(old, slice):
             bounds = [old.start, old.stop, old.step]
-            bounds[draw.randrange(3)] = number
+            bounds[draw.randrange(3)] = value
             return slice(*bounds)
-        return number
+        return value
 
     new = put(arguments.get(parameter.name, parameter.default))
     is_spread = parameter.kind is parameter.VAR_POSITIONAL and type(new) is not tuple
@@ -188,7 +219,7 @@ def wild_number(name, arguments, draw):
         return arguments
     is_real = re.search("float|complex", str(parameter.annotation)) and draw.random() < 0.7
     number = draw.choice(FLOATS + SPECIALS if is_real else INTS)
-    return _with_number(arguments, parameter, draw, number)
+    return with_value(arguments, parameter, draw, number)
 
 
 def wild_values(name, arguments, draw):
@@ -227,11 +258,9 @@ def wrong_dtype(name, arguments, draw):
 
 
 def wrong_type(name, arguments, draw):
-    parameter = draw.choice(list(parameters_of(name).values()))
-    is_member = parameter.name == "self" or (name.startswith("Tensor.") and parameter.name == "x")
-    if is_member or parameter.kind is parameter.VAR_KEYWORD:
+    if (parameter := draw.choice(replaceable_of(name) or [None])) is None:
         return arguments
-    return _with_number(arguments, parameter, draw, draw.choice(STRANGERS))
+    return with_value(arguments, parameter, draw, draw.choice(STRANGERS))
 
 
 def add_tensor(name, arguments, draw):
@@ -263,7 +292,7 @@ def huge_and_fake(name, arguments, draw):
 
 
 GENTLE = {resize: 5, add_batch: 2, make_view: 3, vary_option: 3, drop_optional: 2, make_empty: 1}
-GENTLE |= {change_precision: 0.3}
+GENTLE |= {make_views: 1, enlarge: 1, pass_twice: 0.5, change_precision: 0.6}
 HARSH = {wild_number: 8, wild_values: 4, wrong_shape: 5, wrong_type: 4, add_tensor: 2}
 HARSH |= {overlap_itself: 1, huge_and_empty: 1, huge_and_fake: 1, wrong_dtype: 0.7}
 

@@ -8,12 +8,14 @@ import numpy as np
 
 import adapter as ad
 from adapter._core import dtype as dtypes
-from adapter._core.layout import alignment_of, byte_span, dense_strides, intern_layout
+from adapter._core.layout import byte_span, dense_strides, intern_layout
 from adapter._core.qtensor import make_qtensor
 from adapter._core.schemes import Format
 from adapter._core.tensor import make_tensor
+from adapter.ops._sources.adoption import footprint_of
 
-VIEWS = ("offset", "stepped", "padded", "transposed", "flipped")
+# "far" spreads one axis past 2^31 elements, and "unused" has wild strides that no step takes.
+VIEWS = ("offset", "unaligned", "stepped", "padded", "transposed", "flipped", "far", "unused")
 SELF_OVERLAPPING = ("broadcast", "windows")
 MAX_ELEMENTS = 1 << 21
 # Sums of their products are exact, so the order of a sum hardly matters.
@@ -120,6 +122,12 @@ def _strides(x):
         "padded": dense_strides((*shape[:-1], shape[-1] + 3)),
         "transposed": dense_strides(shape[::-1])[::-1],
         "flipped": tuple(-stride for stride in strides),
+        "unused": tuple(
+            (2**62, -(2**48), 2**31, -1, 0)[(sum(shape) + axis) % 5]
+            if n == 1 or 0 in shape
+            else step
+            for axis, (n, step) in enumerate(zip(shape, strides, strict=True))
+        ),
         "broadcast": (0,) * len(shape),
         "windows": (1,) * len(shape),
     }.get(x.layout, strides)
@@ -137,9 +145,15 @@ class Built:
 
     def __init__(self, device, guards):
         self._device, self._guards = ad.Device(device), guards
-        self.blocks = []
+        self.blocks, self._made = [], {}
 
     def __call__(self, x):
+        """One description that stands in two places gives one tensor."""
+        if id(x) not in self._made:
+            self._made[id(x)] = x, self._build(x)
+        return self._made[id(x)][1]
+
+    def _build(self, x):
         if isinstance(x, Quantized):
             return make_qtensor(x.format, [self(part) for part in x.parts()])
         if len(x.shape) > 64 or math.prod(filter(None, x.shape)) * x.dtype.itemsize > 2**62:
@@ -148,24 +162,62 @@ class Built:
             return ad.Tensor.fake(ad.FakeTensor(x.shape, x.dtype, self._device))
         if math.prod(x.shape) > MAX_ELEMENTS:
             raise Unbuildable
+        if (
+            x.layout == "far"
+            and x.dtype not in dtypes.PACKED
+            and (spread := self._spread(x)) is not None
+        ):
+            return spread
         strides, size = _strides(x), x.dtype.itemsize
+        is_unaligned = x.layout == "unaligned" and self._device.type == "cpu"
         low, end = (0, 0) if 0 in x.shape else byte_span(x.shape, strides, x.dtype)
-        start = size * (x.layout == "offset") - low
+        start = size * (x.layout == "offset") + is_unaligned - low
         content = np.full(start + end, self._guards.filler, np.uint8)
         own = np.zeros(start + end, bool)
         if x.dtype in dtypes.PACKED and end:
             content[start:], own[start:] = _bits(x), True
         elif end:
-            bits, steps = _bits(x).reshape(x.shape), [size * stride for stride in strides]
+            bits, steps = (
+                _bits(x).reshape(x.shape),
+                [size * stride * (n > 1) for n, stride in zip(x.shape, strides, strict=True)],
+            )
             np.ndarray(x.shape, bits.dtype, content, start, steps)[...] = bits
             np.ndarray(x.shape, f"S{size}", own, start, steps)[...] = b"\1" * size
-        storage = self._placed(content, size)
+        if is_unaligned:
+            content, own = (np.append(each, each[:1]) for each in (content, own))
+        storage = self._placed(content, 1 if is_unaligned else size)
         address = storage.data_ptr() + start
-        alignment = alignment_of(address, self._device._max_alignment)
-        layout = intern_layout(x.dtype, x.shape, strides, alignment, self._device, x.writable)
+        low_bits = address % self._device._max_alignment
+        layout = footprint_of(x.dtype, x.shape, strides, low_bits, self._device, x.writable).layout
         tensor = make_tensor(layout, address, storage)
         self.blocks.append((tensor, storage, content, own))
         return tensor
+
+    def _spread(self, x):
+        """Only the pages that hold its elements are ever given memory."""
+        axes = [axis for axis, n in enumerate(x.shape) if 1 < n < 130]
+        if not axes or 0 in x.shape:
+            return None
+        axis = axes[sum(x.shape) % len(axes)]
+        rest, step = (
+            (*x.shape[:axis], *x.shape[axis + 1 :]),
+            2**31 // (x.shape[axis] - 1) // 64 * 64 + 64,
+        )
+        strides = list(dense_strides(rest))
+        strides.insert(axis, step)
+        nbytes = byte_span(x.shape, strides, x.dtype)[1]
+        if self._device.type == "cpu":
+            storage = self._guards.sparse_storage(nbytes)
+        else:
+            storage = ad.Storage(nbytes, self._device)
+        alignment = self._device._max_alignment
+        writable, layout = (
+            intern_layout(x.dtype, x.shape, tuple(strides), alignment, self._device, flag)
+            for flag in (True, x.writable)
+        )
+        source = self._build(replace(x, layout="dense"))
+        make_tensor(writable, storage.data_ptr(), storage).copy_(source)
+        return make_tensor(layout, storage.data_ptr(), storage)
 
     def _placed(self, content, alignment):
         if self._device.type != "cpu":

@@ -19,7 +19,7 @@ from adapter._backends.tuning.table import Table
 from adapter._core.schemes import SCHEMES
 from tests.fuzz import calls, operands
 from tests.fuzz.mutations import INTS
-from tests.fuzz.verdicts import DOCUMENTED, Fault, judge_refusal
+from tests.fuzz.verdicts import DOCUMENTED, Fault, judge_refusal, memory_cap
 
 TESTS = Path(__file__).parents[1]
 CHECKPOINTS = TESTS / "checkpoint" / "samples"
@@ -198,7 +198,7 @@ def draw_case(name, number):
 
 
 def check(name, case, device, number):
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, memory_cap():
         try:
             return PARSERS[NAMES.index(name)](random.Random(case), Path(folder)) or "accepted"
         except Fault:

@@ -17,7 +17,7 @@ from unittest import mock
 import numpy as np
 
 import adapter as ad
-from adapter._core.schemes import NAMED_SCHEMES, Format, named_format
+from adapter._core.schemes import NAMED_SCHEMES, SCHEMES, Format, named_format
 from tests.fuzz.operands import Array, Quantized, described
 
 # Around the widths of vectors, tiles and warps.
@@ -116,15 +116,15 @@ def quantized(text):
 class Sizes(collections.UserDict):
     """Capitals are sizes, and small letters are counts of up to 3. `block` suits the `scheme`."""
 
-    def __init__(self, draw, scheme):
+    def __init__(self, draw, scheme, sizes):
         block = NAMED_SCHEMES[scheme].block_size if scheme in NAMED_SCHEMES else 0
         super().__init__(scheme=scheme, block=block or 32)
-        self._draw = draw
+        self._draw, self._sizes = draw, sizes
 
     def __missing__(self, name):
         if len(name) > 1:
             raise KeyError(name)
-        self[name] = self._draw.choice(SIZES if name.isupper() else _FEW)
+        self[name] = self._draw.choice(self._sizes if name.isupper() else _FEW)
         return self[name]
 
 
@@ -308,10 +308,10 @@ def _accepted_by(name, arguments):
     return {key: value for key, value in arguments.items() if key in parameters_of(name)}
 
 
-def seed(name, draw, schemes):
+def seed(name, draw, sizes=SIZES):
     templates = TEMPLATES.get(name) or TEMPLATES.get(name.rstrip("_"))
     if name.startswith("ops.") and (not templates or draw.random() < 0.15):
         return dict(draw.choice(examples_of(name)))
-    sizes = Sizes(draw, draw.choice(schemes))
+    sizes = Sizes(draw, draw.choice(list(SCHEMES)), sizes)
     template = _accepted_by(name, draw.choice(templates))
     return {key: entry(sizes) if callable(entry) else entry for key, entry in template.items()}

@@ -10,7 +10,7 @@ import adapter as ad
 from adapter._core import host_memory
 from adapter.ops._dispatch import Op
 from adapter.ops._planning import make_recipe, plan_of
-from tests.fuzz import calls, parsers, seeds
+from tests.fuzz import calls, parsers, seeds, sweep
 from tests.fuzz.child import fuzz
 from tests.fuzz.operands import Array
 from tests.fuzz.verdicts import Fault
@@ -39,6 +39,14 @@ def test_a_sample_of_the_calls(device):
 def test_every_function(device, share):
     counts = fuzz("calls", device, seeds.NAMES[share::SHARES], range(WIDE[device]))
     assert min(counts["accepted"], counts["refused"]) > counts.total() / 5
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("share", range(SHARES))
+@pytest.mark.parametrize("fuzzer", ["sweep", "mixed_dtypes"])
+def test_every_parameter(fuzzer, share):
+    counts = fuzz(fuzzer, "cpu", sweep.NAMES[share::SHARES], range(10_000))
+    assert counts["accepted"] and counts["refused"]
 
 
 @pytest.mark.parametrize("cases", [60, pytest.param(5000, marks=pytest.mark.full)])

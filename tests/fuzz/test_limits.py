@@ -4,10 +4,12 @@ import functools
 
 import numpy as np
 import pytest
+import torch
 
 import adapter as ad
 from adapter import ops
 from tests.fuzz.mutations import Cyclic
+from tests.support import quick_on_cpu
 
 
 def fake(*shape):
@@ -41,6 +43,20 @@ def nested(depth):
         (lambda x: x.rearrange(5), TypeError, "rearrange: formula must be a string; got 5"),
         (lambda x: x.rearrange("(a b) -> a b", a=0), ValueError, "rearrange: sizes {'a': 0}"),
         (lambda x: x.rearrange("(a b) -> a b", a="2"), TypeError, "rearrange: a must be an int"),
+        (lambda x: x.cast(ad.DType("mine", 2, 8, 2)), TypeError, "cast: target must be one of"),
+        (
+            lambda x: x.exponential_(2**63),
+            ValueError,
+            "exponential_: lambd is .* does not fit int64",
+        ),
+        (lambda x: ops.contract("i->", x, beta=x), ValueError, "contract: beta is"),
+        (lambda x: x.index_put([[0]], 1, np.ones(2)), TypeError, "index_put: accumulate must be"),
+        (lambda x: x[int], TypeError, "index: an index must be an int, a slice"),
+        (
+            lambda x: ad.QTensor(ad.empty(2, dtype=ad.int8), "affine_int8", 2, 2**64),
+            ValueError,
+            "QTensor: scales is 18446744073709551616, which does not fit int64",
+        ),
         (lambda x: x.size(np.ones(2)), TypeError, "size: dim must be an int"),
         (lambda x: x.shape_host("x", 1), TypeError, "shape_host: start must be an int; got 'x'"),
         (
@@ -58,6 +74,30 @@ def test_a_refusal(call, kind, message):
 def test_what_is_just_within_the_limits():
     assert ad.tensor(nested(64)).ndim == ad.empty(())[(None,) * 64].ndim == 64
     assert fake(2**60).nbytes == 2**62
+
+
+@pytest.mark.parametrize("shape", [(1, 3), (0, 3)])
+@pytest.mark.parametrize("stride", [2**62, 2**63 - 1])
+def test_a_wild_stride_that_no_step_takes(shape, stride):
+    x = ad.from_dlpack(torch.ones(3).as_strided(shape, (stride, 1)))
+    assert x.numpy().tolist() == (x @ ad.eye(3)).tolist() == np.ones(shape).tolist()
+
+
+def test_a_flag_may_be_any_number_that_equals_true():
+    assert ad.arange(5.0).reshape(1, 1, 5).max_pool1d(2, ceil_mode=1.0).tolist() == [[[1, 3, 4]]]
+
+
+def test_a_length_of_true_does_not_spoil_the_shape_for_others():
+    assert repr(ad.empty(2, 1234).narrow(0, 0, True).shape) == repr(ad.empty(1, 1234).shape)
+    assert ad.zeros(1, 1234).numpy().shape == (1, 1234)
+
+
+@quick_on_cpu
+def test_a_deviation_may_be_a_tensor_of_integers(device):
+    x, stddev = ad.empty(2, device=device), ad.tensor([0, 0], device=device)
+    assert x.normal_(3, stddev).tolist() == [3, 3]
+    with pytest.raises(ValueError, match="normal_: stddev holds -1"):
+        x.normal_(3, stddev - 1).tolist()
 
 
 def test_thousands_of_pieces_and_operands():

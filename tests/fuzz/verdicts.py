@@ -2,6 +2,7 @@
 
 import contextlib
 import dis
+import re
 import resource
 import signal
 import traceback
@@ -10,7 +11,7 @@ from pathlib import Path
 DOCUMENTED = (ValueError, TypeError, IndexError, BufferError)
 MEMORY_CAP = 3 << 30
 # Of the processor, so that a busy machine changes nothing.
-SECONDS_CAP = 4
+SECONDS_CAP = {"cpu": 4, "cuda:0": 40}
 
 
 class Fault(Exception):
@@ -23,22 +24,34 @@ class TooSlow(BaseException):
     pass
 
 
-def cap_this_process():
+def prepare_caps():
     def stop(number, frame):
         raise TooSlow
 
-    # The simulator has reserved far more than that, and touches little of it.
-    reserved = int(Path("/proc/self/statm").read_text().split()[5]) * resource.getpagesize()
-    resource.setrlimit(resource.RLIMIT_DATA, (reserved + MEMORY_CAP,) * 2)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     signal.signal(signal.SIGVTALRM, stop)
 
 
 @contextlib.contextmanager
-def time_cap():
+def memory_cap(extra=0):
+    """Beyond what is reserved now, which in the simulator is far more than is in use."""
+    before = resource.getrlimit(resource.RLIMIT_DATA)
+    cap = int(Path("/proc/self/statm").read_text().split()[5]) * resource.getpagesize()
+    cap += MEMORY_CAP + extra
+    resource.setrlimit(
+        resource.RLIMIT_DATA, (cap if before[0] < 0 else min(cap, before[0]), before[1])
+    )
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_DATA, before)
+
+
+@contextlib.contextmanager
+def time_cap(device):
     """Python is interrupted. Native code that goes on for as long again ends the process."""
-    signal.setitimer(signal.ITIMER_VIRTUAL, SECONDS_CAP)
-    signal.setitimer(signal.ITIMER_PROF, 2 * SECONDS_CAP)
+    signal.setitimer(signal.ITIMER_VIRTUAL, SECONDS_CAP[device])
+    signal.setitimer(signal.ITIMER_PROF, 2 * SECONDS_CAP[device])
     try:
         yield
     except TooSlow as error:
@@ -72,7 +85,7 @@ def judge_refusal(error, names=None, kinds=DOCUMENTED):
     if isinstance(error, MemoryError):
         if "cannot allocate" not in str(error):
             raise Fault("too much memory", detail)
-    elif isinstance(error, RuntimeError) and "fake" in str(error):
+    elif isinstance(error, RuntimeError) and re.search("fake|tracing", str(error)):
         return
     elif not isinstance(error, kinds):
         raise Fault("undocumented error", detail)

@@ -18,6 +18,7 @@ from ..._core.layout import (
     alignment_of,
     byte_span,
     check_shape,
+    dense_strides,
     intern_layout,
 )
 from ..._core.storage import MemoryKind
@@ -26,6 +27,7 @@ from .._transfer import allocate
 
 ORDINARY = MemoryKind.ORDINARY
 CACHED_FOOTPRINTS = 4096
+_WIDEST_UNUSED_STRIDE = 1 << 48
 
 
 class Footprint(NamedTuple):
@@ -51,8 +53,18 @@ def footprint_of(
     first, end = (0, 0) if 0 in shape else byte_span(shape, strides, dtype)
     if end - first > MAX_BYTES:
         raise BufferError(f"its strides {strides} reach too far to address")
+    if max(map(abs, strides), default=0) > _WIDEST_UNUSED_STRIDE:
+        strides = _without_wild_strides(shape, strides)
     layout = intern_layout(dtype, shape, strides, alignment, device, writable)
     return Footprint(layout, first, end - first)
+
+
+def _without_wild_strides(shape: Shape, strides: Shape) -> Shape:
+    """A stride that no step takes may be anything, but its multiples must still fit 64 bits."""
+    if 0 in shape:
+        return dense_strides(shape)
+    axes = zip(shape, strides, strict=True)
+    return tuple([1 if n == 1 and abs(step) > _WIDEST_UNUSED_STRIDE else step for n, step in axes])
 
 
 def adopt(footprint: Footprint, address: int, owner: object, kind: MemoryKind) -> Tensor:
