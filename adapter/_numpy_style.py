@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from . import ops
 from ._core.errors import named_errors
+from ._core.layout import MAX_RANK
 from ._core.tensor import Tensor, TensorLike
 from .ops._contracting import einsum
 from .ops._exchange import as_tensor
@@ -21,10 +22,11 @@ def tensordot(
     >>> ad.tensordot(ad.ones(2, 3), ad.ones(3, 4), 1).shape
     (2, 4)
     """
-    if isinstance(axes, int) and axes >= 0:
+    if isinstance(axes, int) and 0 <= axes <= MAX_RANK:
         axes = list(range(-axes, 0)), list(range(axes))
     if not isinstance(axes, tuple | list) or len(axes) != 2:
-        raise ValueError(f"tensordot: axes must be a count or a pair; got {axes!r:.80}")
+        wanted = f"a count of at most {MAX_RANK} or a pair"
+        raise ValueError(f"tensordot: axes must be {wanted}; got {axes!r:.80}")
     return ops.tensordot(a, b, *axes)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from .._core.dtype import bool_
+from .._core.dtype import Kind, bool_
 from .._core.errors import named_errors
 from .._core.scopes import refuse_capture, scopes
 from .._core.tensor import Tensor, TensorLike
@@ -74,11 +74,9 @@ def repeat_interleave(
             repeated: Tensor = _REPEATED_EVENLY.call(x, repeats, dim, output_size, out)
         else:
             counts = as_tensor(repeats, "repeats")
-            total = (
-                awaited_total("repeat_interleave", "repeats", counts)
-                if output_size is None
-                else None
-            )
+            # Counts of another kind have no total, and the declaration refuses them.
+            waits = output_size is None and counts.dtype._kind <= Kind.INTEGER
+            total = awaited_total("repeat_interleave", "repeats", counts) if waits else None
             repeated = _REPEATED_BY_COUNTS.call(x, counts, dim, output_size, total, out)
     return repeated
 

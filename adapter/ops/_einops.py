@@ -43,6 +43,8 @@ def rearrange(x: TensorLike, formula: str, **sizes: int) -> Tensor:
     with named_errors("rearrange"):
         if not isinstance(formula, str):
             raise TypeError(f"formula must be a string; got {formula!r:.80}")
+        if formula.count("->") != 1:
+            raise ValueError(f"formula must have one '->'; got {formula!r:.80}")
         lengths = {name: as_int(name, as_option(name, n, True)) for name, n in sizes.items()}
         _introduce_tensors()
         try:

@@ -13,7 +13,7 @@ from .._core.layout import Shape, memory_order
 from .._core.value import Value
 from ._declare import op
 from ._elementwise import FLOATS, REAL, result_type
-from ._options import Floats, Ints, as_choice, as_float, as_ints
+from ._options import Floats, Ints, as_choice, as_float, as_int
 from ._pooling import adaptive_avg_pool
 from ._resize_taps import Array, Resizing
 from ._tables import table_of
@@ -191,7 +191,7 @@ def _new_space(
         raise ValueError(f"{name} is {given}, but x has {len(space)} spatial axes")
     listed *= len(space) // len(listed)
     if name == "sizes":
-        new_space = as_ints(name, listed)
+        new_space = tuple([as_int(name, size) for size in listed])
     else:
         listed = tuple([as_float(name, factor) for factor in listed])
         new_space = tuple([math.floor(n * k) for n, k in zip(space, listed, strict=True)])

@@ -17,7 +17,7 @@ from ._exchange import as_tensor
 from ._transfer import transfer
 
 # Working a table out takes several temporaries of float64.
-_BYTES_PER_ENTRY = 32
+_BYTES_PER_ENTRY = 64
 _MOST_ENTRIES_SHARED = 1 << 18
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 import adapter as ad
 from adapter._backends import backend_for
+from adapter._core import host_memory
 from adapter.ops._dispatch import forget_plans
 from tests import simulator
 from tests.fuzz import mutations, operands, seeds
@@ -24,6 +25,7 @@ NAMES = seeds.NAMES
 
 def prepare(device):
     GUARDS.serve_the_library()
+    host_memory.physical_bytes = lambda: 8 * MAX_BYTES
     if device != "cpu":
         backend_for(ad.Device(device)).memory.cache.limit = 0  # Reuse would hide an overrun.
         ad.zeros(1, device=device).synchronize()
@@ -180,7 +182,8 @@ def _is_accepted(name, arguments, device, number):
         return True
     if any(x.layout in VIEWS for x in tensors):
         again("a view differs from its copy", name, operands.dense(arguments))
-    if device != "cpu":
+    # That mode allows a device to round x, in its own way.
+    if device != "cpu" and arguments.get("compute_mode") != "int8":
         again("the CPU differs", name, arguments, "cpu")
     if name.startswith("ops.") and draw.random() < 0.2:
         again("tracing differs", name, arguments, how=_traced)

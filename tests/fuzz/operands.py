@@ -209,7 +209,10 @@ class Built:
         if self._device.type == "cpu":
             storage = self._guards.sparse_storage(nbytes)
         else:
-            storage = ad.Storage(nbytes, self._device)
+            try:
+                storage = ad.Storage(nbytes, self._device)
+            except MemoryError:
+                raise Unbuildable from None
         alignment = self._device._max_alignment
         writable, layout = (
             intern_layout(x.dtype, x.shape, tuple(strides), alignment, self._device, flag)

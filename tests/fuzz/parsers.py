@@ -13,6 +13,7 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+from gguf import GGMLQuantizationType, GGUFWriter
 
 import adapter as ad
 from adapter._backends.tuning.table import Table
@@ -110,11 +111,19 @@ class _Missing(Exception):
 
 @functools.cache
 def _gguf_sample():
-    from tests.checkpoint.test_gguf import Type, blocks, write
-
-    tensors = {"w": blocks(Type.Q4_K, 2, 256), "v": blocks(Type.MXFP4, 2, 1, 32)}
     with tempfile.TemporaryDirectory() as folder:
-        data = write(Path(folder, "x.gguf"), tensors | {"last": np.ones(5, "f4")}, 8).read_bytes()
+        writer = GGUFWriter(Path(folder, "x.gguf"), "llama")
+        writer.add_token_list(["a", "é", ""])
+        writer.add_array("nested", [[1, 2], [3]])
+        writer.add_custom_alignment(8)
+        writer.add_tensor("w", np.ones((2, 144), np.uint8), raw_dtype=GGMLQuantizationType.Q4_K)
+        writer.add_tensor("v", np.ones((2, 1, 17), np.uint8), raw_dtype=GGMLQuantizationType.MXFP4)
+        writer.add_tensor("last", np.ones(5, np.float32))
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.write_tensors_to_file()
+        writer.close()
+        data = Path(folder, "x.gguf").read_bytes()
     return data, data.index(b"last") + 32
 
 

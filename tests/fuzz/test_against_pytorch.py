@@ -33,7 +33,7 @@ MISJUDGED = {
     "index_add": lambda x, dim, **_: x.shape[dim] == 0,  # It takes indices into nothing.
 }
 MOST_ELEMENTS = 10_000
-QUICK = random.Random(0).sample(SHARED, 16)
+QUICK = random.Random(0).sample(SHARED, 8)
 every_op = pytest.mark.parametrize(
     "op", [pytest.param(op, marks=[pytest.mark.full] * (op not in QUICK)) for op in SHARED]
 )

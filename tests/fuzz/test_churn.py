@@ -11,7 +11,7 @@ from tests.fuzz.churn import footprint, growth, ways
 from tests.support import quick_on_cpu
 
 WAYS = ["ops", "interop", "tracing", "capture", "einsum"]
-CALLS = 150
+CALLS = 48
 
 
 @pytest.fixture

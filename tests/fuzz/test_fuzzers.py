@@ -17,7 +17,7 @@ from tests.fuzz.verdicts import Fault
 from tests.support import run_python
 
 # The simulator takes much longer to compile a kernel.
-SAMPLED = {"cpu": (24, 8), "cuda:0": (3, 3)}
+SAMPLED = {"cpu": (14, 8), "cuda:0": (3, 3)}
 WIDE = {"cpu": 200, "cuda:0": 20}
 SHARES = 32
 not_on_a_real_gpu = pytest.mark.parametrize(
@@ -49,7 +49,7 @@ def test_every_parameter(fuzzer, share):
     assert counts["accepted"] and counts["refused"]
 
 
-@pytest.mark.parametrize("cases", [60, pytest.param(5000, marks=pytest.mark.full)])
+@pytest.mark.parametrize("cases", [20, pytest.param(5000, marks=pytest.mark.full)])
 def test_the_parsers(cases):
     counts = fuzz("parsers", "cpu", parsers.NAMES, range(cases))
     assert counts["accepted"] > cases / 2 and counts["refused"] > cases

@@ -51,6 +51,14 @@ def nested(depth):
         ),
         (lambda x: ops.contract("i->", x, beta=x), ValueError, "contract: beta is"),
         (lambda x: x.index_put([[0]], 1, np.ones(2)), TypeError, "index_put: accumulate must be"),
+        (lambda x: x.rearrange("a"), ValueError, "rearrange: formula must have one '->'; got 'a'"),
+        (lambda x: ad.tensordot(x, x, 2**40), ValueError, "tensordot: axes must be a count of"),
+        (lambda x: x[None, None].interpolate([[]]), TypeError, "interpolate: sizes must be an int"),
+        (
+            lambda x: x.repeat_interleave(x.cast(ad.complex64)),
+            TypeError,
+            "repeat_interleave: repeats",
+        ),
         (lambda x: x[int], TypeError, "index: an index must be an int, a slice"),
         (
             lambda x: ad.QTensor(ad.empty(2, dtype=ad.int8), "affine_int8", 2, 2**64),
