@@ -2,6 +2,7 @@
 
 import functools
 import gc
+import itertools
 
 import pytest
 
@@ -11,7 +12,7 @@ from tests.fuzz.churn import footprint, growth, ways
 from tests.support import quick_on_cpu
 
 WAYS = ["ops", "interop", "tracing", "capture", "einsum"]
-CALLS = 48
+CALLS = 40
 
 
 @pytest.fixture
@@ -47,13 +48,14 @@ def blocks_outside_bounded_caches():
 def test_only_bounded_caches_keep_anything(device, way, monkeypatch):
     monkeypatch.setattr("interop._frameworks.base.MAX_FORMS", 1)
     counts = []
-    for start in (0, CALLS, 2 * CALLS):  # The first round compiles.
+    for start in range(0, 4 * CALLS, CALLS):
         for number in range(start, start + CALLS):
             way(number)
         if not start:
             bounded_caches.cache_clear()  # The calls have imported modules.
         counts.append(blocks_outside_bounded_caches())
-    assert counts[2] - counts[1] < CALLS
+    # A leak shows in every round, and a new kernel only in some.
+    assert min(after - before for before, after in itertools.pairwise(counts)) < CALLS
 
 
 def test_plans_of_all_ops_together_are_bounded(monkeypatch):
