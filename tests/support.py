@@ -5,9 +5,11 @@ import itertools
 import os
 import subprocess
 import sys
+import types
 import zlib
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
@@ -73,6 +75,13 @@ def assert_close(actual, expected, dtype, noise=FLOAT32_NOISE):
 
 def assert_equal(actual, expected):
     torch.testing.assert_close(get(actual), expected, rtol=0, atol=0, equal_nan=True)
+
+
+def numpy_import(x):
+    """`np.from_dlpack`, but writable with NumPy 2.1 too. x must outlive it."""
+    interface = np.from_dlpack(x).__array_interface__
+    interface["data"] = interface["data"][0], False
+    return np.asarray(types.SimpleNamespace(__array_interface__=interface))
 
 
 def sweep(quick, *choices):

@@ -20,7 +20,7 @@ from adapter import ops
 from adapter._backends.cpu import queue as cpu_queue
 from adapter._core.scopes import detours
 from tests import simulator
-from tests.support import run_python
+from tests.support import numpy_import, run_python
 
 
 def hold_back(stream):
@@ -148,7 +148,7 @@ def test_one_buffer_imported_twice_is_ordered_by_address(stream, device):
     assert (seen[-1].item(), base[-1].item()) == (1, 5)
 
 
-@pytest.mark.parametrize("export", [np.from_dlpack, torch.from_dlpack, ad.Tensor.numpy])
+@pytest.mark.parametrize("export", [numpy_import, torch.from_dlpack, ad.Tensor.numpy])
 def test_a_cpu_export_waits_for_writers_and_readers(export):
     stream, x = ad.Stream.create("cpu"), ad.zeros(4)
     with slow(stream):

@@ -12,7 +12,7 @@ import adapter as ad
 from adapter import ops
 from adapter._core.recipe import Recipe
 from adapter._core.scopes import detours
-from tests.support import LAYOUTS, assert_close, assert_equal, get, put, randn
+from tests.support import LAYOUTS, assert_close, assert_equal, get, numpy_import, put, randn
 
 
 def launched(function, *args):
@@ -150,7 +150,7 @@ def test_imported_memory_is_read_at_eval_and_an_export_runs_pending_work():
     with ad.tracing():
         late, early = ops.mul(array, 2), own * 2
         array[:] = 5
-        np.from_dlpack(own)[:] = 5
+        numpy_import(own)[:] = 5
         assert np.from_dlpack(own + 1).tolist() == [6, 6]
     ad.eval(late)
     array[:] = 9
