@@ -23,8 +23,8 @@ demo: $(VENV)/demo.stamp
 		$(if $(QUANTIZE),--quantize $(QUANTIZE))
 
 # A process can load only one CUDA driver, so the CPU and the simulator run side by side.
-test: lint
-	$(MAKE) --jobs=3 --keep-going --output-sync=target --no-print-directory test-cpu test-sim
+test: $(VENV)/test.stamp
+	$(MAKE) --jobs=4 --keep-going --output-sync=target --no-print-directory lint test-cpu test-sim
 
 # With the wide sweeps and the large model.
 test-full:

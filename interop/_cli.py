@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import io
+import os
 import sys
 from collections.abc import Sequence
 
@@ -27,6 +28,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         if arguments.command == "check":
             return 0 if _check.run(arguments.device, arguments.quick) else 1
         return 0 if arguments.run(arguments) else 1
+    except BrokenPipeError:  # Its reader has seen enough. Python's last flush must not fail too.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     except (ad.VendorError, _bench.BenchError, ValueError, OSError, MemoryError) as error:
         print(f"adapter {arguments.command}: {error}", file=sys.stderr)
         return 1
