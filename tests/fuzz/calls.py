@@ -108,6 +108,8 @@ def _run(name, arguments, device, how):
             ad.synchronize()
     except Exception as error:
         _complain_of_the_simulator(device)
+        if name == "Tensor.tolist" and isinstance(error, MemoryError):
+            return "MemoryError"  # The lists are the result, and Python allocates them.
         judge_refusal(error, None if name in seeds.COMPOUND else [name.rpartition(".")[2]])
         # A GPU's result is of no use once an index has been bad.
         if list(built.strays(written if is_deferred else ())):

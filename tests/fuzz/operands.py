@@ -150,7 +150,10 @@ class Built:
     def __call__(self, x):
         """One description that stands in two places gives one tensor."""
         if id(x) not in self._made:
-            self._made[id(x)] = x, self._build(x)
+            try:
+                self._made[id(x)] = x, self._build(x)
+            except MemoryError:
+                raise Unbuildable from None
         return self._made[id(x)][1]
 
     def _build(self, x):
@@ -209,10 +212,7 @@ class Built:
         if self._device.type == "cpu":
             storage = self._guards.sparse_storage(nbytes)
         else:
-            try:
-                storage = ad.Storage(nbytes, self._device)
-            except MemoryError:
-                raise Unbuildable from None
+            storage = ad.Storage(nbytes, self._device)
         alignment = self._device._max_alignment
         writable, layout = (
             intern_layout(x.dtype, x.shape, tuple(strides), alignment, self._device, flag)
