@@ -102,7 +102,7 @@ def test_a_length_of_true_does_not_spoil_the_shape_for_others():
 
 @quick_on_cpu
 def test_a_deviation_may_be_a_tensor_of_integers(device):
-    x, stddev = ad.empty(2, device=device), ad.tensor([0, 0], device=device)
+    x, stddev = ad.zeros(2, device=device), ad.tensor([0, 0], device=device)
     assert x.normal_(3, stddev).tolist() == [3, 3]
     with pytest.raises(ValueError, match="normal_: stddev holds -1"):
         x.normal_(3, stddev - 1).tolist()
