@@ -113,7 +113,9 @@ def prepare(family: str, case: Case, dtype: Any, scale: float, options: Options)
         first = _shape(case.operands[0], scale)
         inputs = [_draw(operand, scale, first, dtype) for operand in case.operands]
     own = [ad.from_dlpack(x.clone()).to(options.device) for x in inputs]
-    wide = [x.to(torch.float32 if x.dtype is dtype else x.dtype, copy=True) for x in inputs]
+    # PyTorch's float32 norm of ten million elements is itself too far off to judge ours.
+    exact = torch.float64 if family == "reduction" else torch.float32
+    wide = [x.to(exact if x.dtype is dtype else x.dtype, copy=True) for x in inputs]
     with torch.backends.cudnn.flags(enabled=False):  # cuDNN would round to TF32.
         expected = theirs(*wide)
     check = _require_like_moments if family == "random" else _require_agreement
