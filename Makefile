@@ -15,7 +15,8 @@ INSTALL = $(if $(filter 12,$(CUDA_MAJOR)),rm -f $(VENV)/*.stamp;) \
 	$(BIN)/python -m pip install --quiet --no-compile $(TORCH) --editable
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-full lint test-cpu test-sim test-sim-ops test-sim-rest generate gpu-check
+.PHONY: demo test test-full lint generate gpu-check
+.PHONY: test-cpu test-cpu-ops test-cpu-rest test-sim test-sim-ops test-sim-rest
 
 demo: $(VENV)/demo.stamp
 	$(BIN)/python examples/generate.py $(if $(PROMPT),"$$PROMPT") $(if $(MODEL),--model "$$MODEL") \
@@ -24,7 +25,7 @@ demo: $(VENV)/demo.stamp
 
 # A process can load only one CUDA driver, so the CPU and the simulator run side by side.
 test: $(VENV)/test.stamp
-	$(MAKE) --jobs=4 --keep-going --output-sync=target --no-print-directory lint test-cpu test-sim
+	$(MAKE) --jobs=5 --keep-going --output-sync=target --no-print-directory lint test-cpu test-sim
 
 # With the wide sweeps and the large model.
 test-full:
@@ -38,17 +39,15 @@ lint: $(VENV)/test.stamp
 	$(BIN)/python tools/generate_wrappers.py --check
 	$(BIN)/python tools/generate_reference.py --check
 
-test-cpu: $(VENV)/test.stamp
-	$(PYTEST) --device=cpu
-
-# Compiling its kernels makes it twice as long as the CPU's run, so it comes in two halves.
+# Each comes in two halves, so that no core idles while one long run ends.
+test-cpu: test-cpu-ops test-cpu-rest
 test-sim: test-sim-ops test-sim-rest
 
-test-sim-ops: $(VENV)/test.stamp
-	$(PYTEST) --device=sim tests/ops
+test-cpu-ops test-sim-ops: test-%-ops: $(VENV)/test.stamp
+	$(PYTEST) --device=$* tests/ops
 
-test-sim-rest: $(VENV)/test.stamp
-	$(PYTEST) --device=sim --ignore=tests/ops
+test-cpu-rest test-sim-rest: test-%-rest: $(VENV)/test.stamp
+	$(PYTEST) --device=$* --ignore=tests/ops
 
 generate: $(VENV)/test.stamp
 	$(BIN)/python tools/generate_wrappers.py
