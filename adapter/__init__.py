@@ -53,10 +53,10 @@ from .ops._factories import (
     linspace,
     ones,
     ones_like,
-    tensor,
     zeros,
     zeros_like,
 )
+from .ops._from_values import tensor
 from .ops._lazy import module_hooks as _module_hooks
 from .ops._methods import attach_methods as _attach_methods
 from .ops._random import manual_seed, rand, randint, randn

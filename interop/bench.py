@@ -10,8 +10,9 @@ from typing import Any
 import adapter as ad
 from adapter._core.errors import named_errors
 
-from ._bench.cases.case import CaseError, blaming, choice, expand
+from ._bench.cases.case import CaseError, blaming, expand
 from ._bench.cases.checking import require_memory
+from ._bench.cases.fields import choice
 from ._bench.cases.peers import SHARERS
 from ._bench.cases.running import Functions
 from ._bench.results.files import records

@@ -27,11 +27,11 @@ PAGES = {
     "Quantization": "affine quantizing quantized_matmul quantized_convolution",
     "Convolution and pooling": "convolution unfolding pooling",
     "Images and signals": "resizing pixels signals",
-    "Reductions": "reduction statistics scan",
+    "Reductions": "reduction extremes statistics scan",
     "Sorting": "sorting quantiles binning tallies",
     "Indexing": "indexing subscripts scattering masking counting",
-    "Movement": "conversion placement factories movement reshaping splitting joining einops "
-    "reordering diagonals padding widening",
+    "Movement": "conversion placement factories movement slicing reshaping splitting joining "
+    "einops reordering diagonals padding widening",
     "Random numbers": "random",
     "Losses": "losses class_losses",
     "Hashes": "hashing digests",

@@ -24,9 +24,10 @@ from ._bounds import require_range
 from ._checks import check_dtype, check_rank
 from ._declare import op
 from ._elementwise import A, B, C
+from ._extremes import aminmax
 from ._options import as_int
 from ._ramp import FIRST, INDEX, LAST
-from ._reduction import aminmax, sum
+from ._reduction import sum
 from ._writing import scalar, write_zeros
 
 # A long input is counted in parts, each with its own bins, so that threads seldom share one.

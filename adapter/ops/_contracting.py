@@ -13,7 +13,7 @@ from .._core.errors import named_errors
 from .._core.tensor import Tensor, TensorLike
 from ._dispatch import Op
 from ._exchange import as_tensor
-from ._factories import tensor
+from ._from_values import tensor
 
 _EINSUM = Op("einsum", "_einsum.einsum")
 _CONTRACT = Op("contract", "_einsum.contract")

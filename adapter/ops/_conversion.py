@@ -10,7 +10,7 @@ from .._core.value import Number, Value
 from ._checks import check_own_device
 from ._declare import op
 from ._elementwise import shared_order
-from ._movement import located
+from ._slicing import located
 from ._writing import write_number, write_tensor, write_zeros
 
 

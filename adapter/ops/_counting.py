@@ -11,7 +11,7 @@ from .._core.tensor import Tensor, TensorLike
 from . import _generated
 from ._dispatch import Op
 from ._exchange import as_tensor
-from ._factories import tensor
+from ._from_values import tensor
 from ._sources import is_array
 
 _COORDINATES = Op("nonzero", "_masking.true_coordinates")

@@ -10,8 +10,9 @@ from .._core.value import Number, Value
 from ._checks import check_own_device, check_rank
 from ._declare import op
 from ._elementwise import A, B, C
-from ._movement import addressable, view_op
+from ._movement import view_op
 from ._options import as_axes, as_axis, as_int
+from ._slicing import addressable
 from ._writing import as_element, changeable, choose, write_zeros
 
 

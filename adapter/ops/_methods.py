@@ -13,6 +13,7 @@ from . import (
     _digests,
     _einops,
     _factories,
+    _from_values,
     _generated,
     _printing,
     _qtensors,
@@ -123,12 +124,12 @@ _PROTOCOLS: dict[str, Callable[..., Any]] = {
     "__setstate__": _serializing.restore,
 }
 STATIC_METHODS: dict[str, Callable[..., Any]] = {
-    "_from_values": _factories.tensor,
+    "_from_values": _from_values.tensor,
     "arange": _factories.arange,
     "empty": _factories.empty,
     "fake": fake,
     "from_bytes": _serializing.from_bytes,
-    "from_data": _factories.from_data,
+    "from_data": _from_values.from_data,
     "ones": _factories.ones,
     "zeros": _factories.zeros,
 }

@@ -9,7 +9,7 @@ from .._core.dtype import FLOAT_FORMATS, compute_type, float64, int64
 from .._core.errors import named_errors
 from .._core.reducing import Combine, Reduce
 from .._core.value import Number, Value
-from . import _reduction
+from . import _extremes
 from ._bounds import require_up_to
 from ._checks import check_dtype, check_rank
 from ._declare import op
@@ -97,7 +97,7 @@ def _median(x: Value, dim: int | None, keepdim: bool, skips_nan: bool) -> tuple[
     else:
         values, indices = ranked(rows, last, middle, 1)
         if has_nan:
-            largest, place = _reduction.max(rows, last, True)
+            largest, place = _extremes.max(rows, last, True)
             choice = f.where(f.is_nan(C), B, A)
             program.map(values, choice, values, largest, largest, compute=compute_type(x.dtype))
             program.map(indices, choice, indices, place, largest, compute=float64)

@@ -15,7 +15,8 @@ from .._core.tensor import Tensor, TensorLike
 from . import _generated
 from ._dispatch import Op
 from ._exchange import as_tensor
-from ._factories import empty, tensor
+from ._factories import empty
+from ._from_values import tensor
 from ._named_streams import running_on
 from ._options import Ints, as_float, as_int, as_option, as_signed, as_word
 from ._transfer import allocate

@@ -15,8 +15,8 @@ from .._core.program import Program
 from .._core.rotary import LargestPositions, Sequences
 from .._core.value import Value
 from ._checks import check_dtype
+from ._extremes import amax
 from ._options import as_choice, as_positive
-from ._reduction import amax
 from ._tables import table_of
 
 # The options that each scaling reads. Any other one would be ignored, so it is refused.

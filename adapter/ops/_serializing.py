@@ -15,7 +15,7 @@ from .._core.errors import check_pickle_version, named_errors
 from .._core.layout import byte_count, check_shape
 from .._core.tensor import Tensor
 from ._dispatch import Op
-from ._factories import copy_array
+from ._from_values import copy_array
 from ._options import Ints, as_ints, as_option
 from ._placement import to
 from ._transfer import allocate

@@ -6,8 +6,9 @@ import itertools
 
 from .._core.layout import MAX_TENSORS, ceil_div
 from .._core.value import Value
-from ._movement import addressable, view_op
+from ._movement import view_op
 from ._options import Ints, as_axis, as_int, as_ints
+from ._slicing import addressable
 
 
 @view_op

@@ -9,8 +9,8 @@ from .._core.layout import Shape, broadcast_shapes
 from .._core.value import Number, Value
 from . import _accumulating
 from ._checks import check_dtype, check_same_dtype
-from ._movement import located
 from ._places import Indices, Places, spread
+from ._slicing import located
 from ._subscripts import INDICES
 from ._writing import as_assigned, as_element, changeable, choose, write_zeros
 

@@ -16,13 +16,13 @@ from .._core.tensor import Tensor, TensorLike
 from ._counting import true_positions
 from ._dispatch import Op
 from ._exchange import as_tensor
-from ._factories import tensor
+from ._from_values import tensor
 from ._generated import cast, copy_, fill_
 from ._options import as_option
 from ._placement import to
 from ._sources import is_array
 
-_VIEW = Op("index", "_movement.subscript")
+_VIEW = Op("index", "_slicing.subscript")
 _ASSIGN = Op("assign_", "_conversion.assign")
 _READ = Op("index", "_subscripted.read_entries")
 _PUT = Op("index_put", "_subscripted.put_entries")

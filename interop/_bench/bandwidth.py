@@ -9,7 +9,7 @@ from typing import Any
 import torch
 import transformers
 
-from ..decoder import _STEPS_AT_ONCE, Decoder
+from ..decoder._decoder import STEPS_AT_ONCE, Decoder
 from .harness import Options, Table
 from .peer import copy_bandwidth, peer_device
 from .timing import Timing
@@ -25,7 +25,7 @@ _ONE_BILLION = {
 _QUICK = dict(zip(_ONE_BILLION, (256, 64, 96, 2, 2, 1), strict=True))
 # The prompt's token, the step that is recorded, the one that builds the graph, and any that the
 # decoder has run along with those.
-_UNTIMED = {kind: 1 + max(steps, 2) for kind, steps in _STEPS_AT_ONCE.items()}
+_UNTIMED = {kind: 1 + max(steps, 2) for kind, steps in STEPS_AT_ONCE.items()}
 
 
 def run(options: Options) -> None:

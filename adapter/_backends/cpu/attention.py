@@ -8,7 +8,9 @@ from typing import Any
 from ..._core.arguments import Argument, Constant
 from ..._core.layout import ceil_div, round_up
 from ..._core.primitives import Attention, Lookup
-from ..._kernels.cpu import attention as kernels
+from ..._kernels.cpu.attention import find_bad_block
+from ..._kernels.cpu.attention_rows import attention_by_rows
+from ..._kernels.cpu.attention_tiles import KEY_BLOCK, QUERY_BLOCK, attention_by_tiles
 from ..._kernels.cpu.entry import Kernel
 from ..._kernels.cpu.target import TILE_ROWS, WIDE
 from .launch import check_indices, check_with, launch, scratch_for, thread_count
@@ -26,9 +28,7 @@ def lower_attention(work: Attention) -> None:
     if work.kv_lengths:
         check_indices(Lookup(work.kv_lengths, keys + 1, 0))
     if table and keys:
-        check_with(
-            kernels.find_bad_block, [queries, blocks, options], batch, Lookup(table, blocks, 0)
-        )
+        check_with(find_bad_block, [queries, blocks, options], batch, Lookup(table, blocks, 0))
     depth, breadth = round_up(head_size, WIDE), round_up(value_size + TILE_ROWS, WIDE)
     cost = batch * heads * queries * keys * (head_size + value_size)
     key_heads, workers = k.shape[1], thread_count(cost)
@@ -36,12 +36,12 @@ def lower_attention(work: Attention) -> None:
     constants = []
     if queries <= WIDE // 4:
         together, items = _heads_together(heads // key_heads, batch * key_heads * queries, workers)
-        kernel, floats = kernels.attention_by_rows, together * (depth + breadth)
+        kernel, floats = attention_by_rows, together * (depth + breadth)
         constants = [Constant(together)]
     else:
-        kernel, mask = kernels.attention_by_tiles, mask and mask.swap(-1, -2)
-        items = batch * heads * ceil_div(queries, kernels.QUERY_BLOCK)
-        floats = (kernels.KEY_BLOCK + kernels.QUERY_BLOCK) * (depth + breadth)
+        kernel, mask = attention_by_tiles, mask and mask.swap(-1, -2)
+        items = batch * heads * ceil_div(queries, QUERY_BLOCK)
+        floats = (KEY_BLOCK + QUERY_BLOCK) * (depth + breadth)
     workers = min(workers, items)
     launch(
         out.program,

@@ -169,6 +169,7 @@ from ._division import (
     remainder,
     remainder_,
 )
+from ._extremes import amax, amin, aminmax, argmax, argmin, max, min
 from ._gated import geglu, glu, reglu, swiglu
 from ._hashing import hash_lanes, hash_tensor
 from ._indexing import embedding, gather, index_select, take, take_along_dim
@@ -191,12 +192,8 @@ from ._movement import (
     broadcast_to,
     expand,
     flatten,
-    narrow,
     permute,
     reshape,
-    select,
-    shrink,
-    slice,
     squeeze,
     t,
     transpose,
@@ -243,25 +240,7 @@ from ._quantized_convolution import (
     qdeform_conv_woq,
 )
 from ._quantized_matmul import qlinear_woq, qlinear_woq_, qmatmul_woq, qmatmul_woq_
-from ._reduction import (
-    all,
-    allclose,
-    amax,
-    amin,
-    aminmax,
-    any,
-    argmax,
-    argmin,
-    count_nonzero,
-    max,
-    mean,
-    min,
-    nanmean,
-    nansum,
-    prod,
-    sum,
-    trace,
-)
+from ._reduction import all, allclose, any, count_nonzero, mean, nanmean, nansum, prod, sum, trace
 from ._reordering import flip, fliplr, flipud, repeat, roll, rot90, tile
 from ._rescaling import normalize, normalize_, renorm, renorm_
 from ._resizing import (
@@ -317,6 +296,7 @@ from ._selection import (
     where,
 )
 from ._signals import resample, rfft, stft
+from ._slicing import narrow, select, shrink, slice
 from ._softmax import log_softmax, log_softmax_, softmax, softmax_, softmin, softmin_
 from ._sorting import argsort, kthvalue, sort, topk
 from ._splitting import chunk, split, split_by_size, split_with_sizes

@@ -123,24 +123,6 @@ def flatten(x: TensorLike, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     return _flatten_op.call(x, start_dim, end_dim)
 
 
-_narrow_op = Op("narrow", "_movement.narrow")
-
-
-def narrow(x: TensorLike, dim: int, start: int, length: int) -> Tensor:
-    """The view of `length` entries from `start` along an axis. All of them must exist.
-
-    >>> ad.arange(5).narrow(0, 1, 2).tolist()
-    [1, 2]
-    """
-    try:
-        plan = _narrow_op.plans[x._layout, dim, start, length]
-    except _MISS:
-        pass
-    else:
-        return plan(x)
-    return _narrow_op.call(x, dim, start, length)
-
-
 _permute_op = Op("permute", "_movement.permute")
 
 
@@ -175,74 +157,6 @@ def reshape(x: TensorLike, *shape: int | Sequence[int]) -> Tensor:
     else:
         return plan(x)
     return _reshape_op.call(x, shape)
-
-
-_select_op = Op("select", "_movement.select")
-
-
-def select(x: TensorLike, dim: int, index: int) -> Tensor:
-    """The view at one `index` of an axis, without that axis.
-
-    >>> ad.arange(6).reshape(2, 3).select(1, -1).tolist()
-    [2, 5]
-    """
-    try:
-        plan = _select_op.plans[x._layout, dim, index]
-    except _MISS:
-        pass
-    else:
-        return plan(x)
-    return _select_op.call(x, dim, index)
-
-
-_shrink_op = Op("shrink", "_movement.shrink")
-
-
-def shrink(x: TensorLike, ranges: Sequence[Sequence[int | None] | None]) -> Tensor:
-    """The view with an entry of `ranges` for each axis: None, or (start, end) as in a slice.
-
-    >>> ad.arange(6).reshape(2, 3).shrink([None, (1, 3)]).tolist()
-    [[1, 2], [4, 5]]
-    """
-    try:
-        plan = _shrink_op.plans[x._layout, ranges]
-    except _MISS:
-        pass
-    else:
-        return plan(x)
-    return _shrink_op.call(x, ranges)
-
-
-_slice_op = Op("slice", "_movement.slice")
-
-
-def slice(
-    x: TensorLike,
-    dim: int | Sequence[int],
-    start: int | Sequence[int] | None = None,
-    end: int | Sequence[int] | None = None,
-    step: int | Sequence[int] = 1,
-) -> Tensor:
-    """The view `start:end:step` along an axis, clamped as Python does. Steps may be negative.
-
-    With a list of axes, the others hold an entry for each; an empty list means the defaults.
-
-    >>> ad.arange(5).slice(0, None, None, -2).tolist()
-    [4, 2, 0]
-    """
-    try:
-        plan = _slice_op.plans[
-            x._layout,
-            tuple(dim) if type(dim) is list else dim,
-            tuple(start) if type(start) is list else start,
-            tuple(end) if type(end) is list else end,
-            tuple(step) if type(step) is list else step,
-        ]
-    except _MISS:
-        pass
-    else:
-        return plan(x)
-    return _slice_op.call(x, dim, start, end, step)
 
 
 _squeeze_op = Op("squeeze", "_movement.squeeze")

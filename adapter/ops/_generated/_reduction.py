@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..._core.dtype import DType, int64
+from ..._core.dtype import DType
 from ..._core.tensor import Tensor, TensorLike
 from .._dispatch import Op
 
@@ -80,88 +80,6 @@ def allclose(
     return _allclose_op.call(x, other, rtol, atol, equal_nan, out)
 
 
-_amax_op = Op("amax", "_reduction.amax")
-
-
-def amax(
-    x: TensorLike,
-    dims: int | Sequence[int] | None = (),
-    keepdim: bool = False,
-    *,
-    dim: int | Sequence[int] | None = None,
-    out: TensorLike | None = None,
-) -> Tensor:
-    """The largest value over `dims` (or `dim`), or NaN if there is one.
-
-    >>> ad.tensor([[1, 9], [7, 0]]).amax(1).tolist()
-    [9, 7]
-    """
-    try:
-        plan = _amax_op.plans[
-            x._layout,
-            tuple(dims) if type(dims) is list else dims,
-            keepdim,
-            tuple(dim) if type(dim) is list else dim,
-            None if out is None else out._layout,
-        ]
-    except _MISS:
-        pass
-    else:
-        return plan(x, out)
-    return _amax_op.call(x, dims, keepdim, dim, out)
-
-
-_amin_op = Op("amin", "_reduction.amin")
-
-
-def amin(
-    x: TensorLike,
-    dims: int | Sequence[int] | None = (),
-    keepdim: bool = False,
-    *,
-    dim: int | Sequence[int] | None = None,
-    out: TensorLike | None = None,
-) -> Tensor:
-    """The smallest value over `dims` (or `dim`), or NaN if there is one.
-
-    >>> ad.tensor([[1, 9], [7, 0]]).amin().item()
-    0
-    """
-    try:
-        plan = _amin_op.plans[
-            x._layout,
-            tuple(dims) if type(dims) is list else dims,
-            keepdim,
-            tuple(dim) if type(dim) is list else dim,
-            None if out is None else out._layout,
-        ]
-    except _MISS:
-        pass
-    else:
-        return plan(x, out)
-    return _amin_op.call(x, dims, keepdim, dim, out)
-
-
-_aminmax_op = Op("aminmax", "_reduction.aminmax")
-
-
-def aminmax(
-    x: TensorLike, dim: int | Sequence[int] | None = None, keepdim: bool = False
-) -> tuple[Tensor, Tensor]:
-    """`amin` and `amax` in one pass.
-
-    >>> [extreme.item() for extreme in ad.tensor([3, 1, 2]).aminmax()]
-    [1, 3]
-    """
-    try:
-        plan = _aminmax_op.plans[x._layout, tuple(dim) if type(dim) is list else dim, keepdim]
-    except _MISS:
-        pass
-    else:
-        return plan(x)
-    return _aminmax_op.call(x, dim, keepdim)
-
-
 _any_op = Op("any", "_reduction.any")
 
 
@@ -193,75 +111,6 @@ def any(
     return _any_op.call(x, dims, keepdim, dim, out)
 
 
-_argmax_op = Op("argmax", "_reduction.argmax")
-
-
-def argmax(
-    x: TensorLike,
-    dims: int | Sequence[int] | None = (),
-    keepdim: bool = False,
-    *,
-    index_dtype: DType = int64,
-    dim: int | Sequence[int] | None = None,
-    out: TensorLike | None = None,
-) -> Tensor:
-    """The index of the largest value over `dims` (or `dim`); all axes if none are given.
-
-    The first of equal values wins, and NaN beats everything. Over several axes the index is
-    row-major within those axes.
-
-    >>> ad.tensor([[1, 9, 9], [7, 0, 2]]).argmax(-1).tolist()
-    [1, 0]
-    """
-    try:
-        plan = _argmax_op.plans[
-            x._layout,
-            tuple(dims) if type(dims) is list else dims,
-            keepdim,
-            index_dtype,
-            tuple(dim) if type(dim) is list else dim,
-            None if out is None else out._layout,
-        ]
-    except _MISS:
-        pass
-    else:
-        return plan(x, out)
-    return _argmax_op.call(x, dims, keepdim, index_dtype, dim, out)
-
-
-_argmin_op = Op("argmin", "_reduction.argmin")
-
-
-def argmin(
-    x: TensorLike,
-    dims: int | Sequence[int] | None = (),
-    keepdim: bool = False,
-    *,
-    index_dtype: DType = int64,
-    dim: int | Sequence[int] | None = None,
-    out: TensorLike | None = None,
-) -> Tensor:
-    """The index of the smallest value, by the rules of `argmax`.
-
-    >>> ad.tensor([[1, 9, 1], [7, 0, 2]]).argmin(-1).tolist()
-    [0, 1]
-    """
-    try:
-        plan = _argmin_op.plans[
-            x._layout,
-            tuple(dims) if type(dims) is list else dims,
-            keepdim,
-            index_dtype,
-            tuple(dim) if type(dim) is list else dim,
-            None if out is None else out._layout,
-        ]
-    except _MISS:
-        pass
-    else:
-        return plan(x, out)
-    return _argmin_op.call(x, dims, keepdim, index_dtype, dim, out)
-
-
 _count_nonzero_op = Op("count_nonzero", "_reduction.count_nonzero")
 
 
@@ -289,24 +138,6 @@ def count_nonzero(
     else:
         return plan(x, out)
     return _count_nonzero_op.call(x, dims, dim, out)
-
-
-_max_op = Op("max", "_reduction.max")
-
-
-def max(x: TensorLike, dim: int, keepdim: bool = False) -> tuple[Tensor, Tensor]:
-    """The largest values along `dim`, and their indices as `argmax` gives them.
-
-    >>> [part.tolist() for part in ad.tensor([[1, 9], [7, 0]]).max(1)]
-    [[9, 7], [1, 0]]
-    """
-    try:
-        plan = _max_op.plans[x._layout, dim, keepdim]
-    except _MISS:
-        pass
-    else:
-        return plan(x)
-    return _max_op.call(x, dim, keepdim)
 
 
 _mean_op = Op("mean", "_reduction.mean")
@@ -340,24 +171,6 @@ def mean(
     else:
         return plan(x, out)
     return _mean_op.call(x, dims, keepdim, dtype, dim, out)
-
-
-_min_op = Op("min", "_reduction.min")
-
-
-def min(x: TensorLike, dim: int, keepdim: bool = False) -> tuple[Tensor, Tensor]:
-    """The smallest values along `dim`, and their indices as `argmin` gives them.
-
-    >>> [part.tolist() for part in ad.tensor([[1, 9], [7, 0]]).min(1)]
-    [[1, 0], [0, 1]]
-    """
-    try:
-        plan = _min_op.plans[x._layout, dim, keepdim]
-    except _MISS:
-        pass
-    else:
-        return plan(x)
-    return _min_op.call(x, dim, keepdim)
 
 
 _nanmean_op = Op("nanmean", "_reduction.nanmean")

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-import difflib
 import functools
 import inspect
 import itertools
-import math
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -16,6 +14,17 @@ import adapter as ad
 
 from . import catalog
 from .catalog import Operation
+from .fields import (
+    Template,
+    as_dtype,
+    as_list,
+    as_sizes,
+    as_table,
+    as_template,
+    as_text,
+    as_words,
+    choice,
+)
 from .operands import LAYOUTS
 
 KEYS = ("name", "op", "shapes", "sizes", "dtype", "layouts", "options", "tolerance", "only", "skip")
@@ -24,18 +33,6 @@ GROUPS = (
     *("adapter", "kernels", "cublaslt", "cutensor"),
     *("torch", "compile", "numpy", "cupy", "nvmath", "onnxruntime", "autotuned"),
 )
-_DTYPES = {
-    "float32": "f32 fp32 float single",
-    "float16": "f16 fp16 half",
-    "bfloat16": "bf16",
-    "float64": "f64 fp64 double",
-    "complex64": "c64 cfloat",
-    "complex128": "c128 cdouble",
-}
-_ALIASES = {alias: name for name, aliases in _DTYPES.items() for alias in aliases.split()}
-_ALIASES |= {"pytorch": "torch", "torchcompile": "compile", "onnx": "onnxruntime"}
-_ALIASES |= {"rowmajor": "row", "contiguous": "row", "columnmajor": "column", "col": "column"}
-_MOST_CASES = 1000
 
 
 class CaseError(ValueError):
@@ -80,20 +77,20 @@ def expand(entry: Mapping[str, Any]) -> list[Case]:
     with blaming("op"):
         build, usual_shapes = _builder(op)
     with blaming("sizes"):
-        sizes = _table(entry.get("sizes", {}))
+        sizes = as_table(entry.get("sizes", {}))
     with blaming("shapes"):
-        written = _listed(entry.get("shapes", usual_shapes))
+        written = as_list(entry.get("shapes", usual_shapes))
         if not written:
             raise ValueError("give a shape for each operand, such as 64x128")
         # A list of numbers is the shape of the only operand.
         written = [written] if all(isinstance(item, int) for item in written) else written
-        templates = [_template(shape, sizes) for shape in written]
+        templates = [as_template(shape, sizes) for shape in written]
     with blaming("sizes"):
-        axes = _sizes(sizes, [axis for axes, _ in templates for axis in axes])
+        axes = as_sizes(sizes, [axis for axes, _ in templates for axis in axes])
     with blaming("dtype"):
-        dtypes = list(dict.fromkeys(map(_dtype, _words(entry.get("dtype", "float32")))))
+        dtypes = list(dict.fromkeys(map(as_dtype, as_words(entry.get("dtype", "float32")))))
     with blaming("layouts"):
-        layouts = [choice(x, LAYOUTS, "layout") for x in _words(entry.get("layouts", "row"))]
+        layouts = [choice(x, LAYOUTS, "layout") for x in as_words(entry.get("layouts", "row"))]
         if len(layouts) not in (1, len(templates)):
             raise ValueError(
                 f"give one, or one for each of {len(templates)} operands; got {layouts}"
@@ -102,7 +99,7 @@ def expand(entry: Mapping[str, Any]) -> list[Case]:
         options = _options(entry.get("options", {}), build, keeps_case=callable(op))
     tolerance, groups = _tolerance(entry.get("tolerance")), _groups(entry)
     with blaming("name"):
-        name = _text(entry["name"]) if "name" in entry else ""
+        name = as_text(entry["name"]) if "name" in entry else ""
 
     swept = [names for names, values in axes.items() if len(values) > 1]
     cases = []
@@ -135,7 +132,7 @@ def expand(entry: Mapping[str, Any]) -> list[Case]:
 
 def overridden(entry: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
     """An `only` replaces the entry's choice of contenders, and a `skip` narrows it."""
-    kept = [] if "only" in overrides else _listed(entry.get("skip", []))
+    kept = [] if "only" in overrides else as_list(entry.get("skip", []))
     return {**entry, **overrides, "skip": [*kept, *overrides.get("skip", [])]}
 
 
@@ -153,131 +150,16 @@ def blaming(key: str, options: Collection[str] = ()) -> Iterator[None]:
         raise CaseError("options" if is_option else key, str(error)) from None
 
 
-def choice(word: object, choices: Collection[str], kind: str) -> str:
-    """Letter case, dashes and underscores do not matter."""
-
-    def bare(text: str) -> str:
-        return re.sub(r"[\s_.-]", "", text.lower())
-
-    by_bare = {bare(name): name for name in choices}
-    spelled = bare(_text(word))
-    found = by_bare.get(spelled) or by_bare.get(_ALIASES.get(spelled, ""))
-    if found is None:
-        close = difflib.get_close_matches(spelled, by_bare, 1)
-        hint = f"did you mean {by_bare[close[0]]!r}? " if close else ""
-        raise ValueError(f"there is no {kind} {word!r}; {hint}the choices are {', '.join(choices)}")
-    return found
-
-
 def _builder(op: object) -> tuple[catalog.Builder, list[str]]:
     if op is None:
         raise ValueError("it is missing")
-    return (
-        (functools.partial(catalog.of_formula, op), []) if callable(op) else catalog.find(_text(op))
-    )
-
-
-def _text(value: object) -> str:
-    if not isinstance(value, str) or not value.strip():
-        raise ValueError(f"expected some text; got {value!r:.60}")
-    return value.strip()
-
-
-def _listed(value: object) -> list[Any]:
-    return list(value) if isinstance(value, list | tuple | range) else [value]
-
-
-def _words(value: object) -> list[str]:
-    """From a list, or from text with commas. A framework's dtype counts as its name."""
-    items = [str(getattr(item, "__name__", item)) for item in _listed(value)]
-    words = [word.strip() for item in items for word in item.split(",") if word.strip()]
-    if not words:
-        raise ValueError(f"expected a name or a list of names; got {value!r:.60}")
-    return words
-
-
-def _table(value: object) -> dict[str, Any]:
-    if not isinstance(value, Mapping):
-        raise ValueError(f"expected a table such as {{n = 64}}; got {value!r:.60}")
-    return {_text(key): item for key, item in value.items()}
-
-
-def _dtype(word: str) -> ad.DType:
-    name = choice(re.sub(r"(?i)^(torch|np|numpy|ad)\.", "", word), _DTYPES, "dtype to time")
-    dtype: ad.DType = getattr(ad, name)
-    return dtype
-
-
-Template = tuple[list[Any], ad.DType | None]
-
-
-def _template(shape: object, sizes: Collection[str]) -> Template:
-    """The lengths or names of the axes, and the operand's own dtype if it has one."""
-    dtype = ""
-    if isinstance(shape, str):
-        shape, _, dtype = shape.partition(":")
-        shape = shape.strip().strip("[]()")
-        # An x parts the axes, unless commas do or it belongs to the only name.
-        is_whole = shape == "x" or (shape.isalpha() and shape in sizes)
-        shape = re.split("," if "," in shape or is_whole else "[xX*\u00d7]", shape) if shape else []
-    axes = [axis.strip() if isinstance(axis, str) else axis for axis in _listed(shape)]
-    named = [x if isinstance(x, str) and x.isidentifier() else _length(x) for x in axes]
-    return named, _dtype(dtype) if dtype else None
-
-
-def _length(value: object) -> int:
-    if not re.fullmatch(r"\d+(_\d+)*", str(value).strip()) or not int(str(value)):
-        raise ValueError(f"a size must be a whole number above 0; got {value!r:.60}")
-    return int(str(value))
-
-
-def _sizes(table: Mapping[str, Any], axes: Sequence[Any]) -> dict[tuple[str, ...], list[int]]:
-    """The values of each set of names that move together."""
-    used = list(dict.fromkeys(axis for axis in axes if isinstance(axis, str)))
-
-    def resolved(word: str) -> list[str]:
-        # Letter case matters only between labels that differ in nothing else.
-        alike = [word] if word in used else [x for x in used if x.lower() == word.lower()]
-        return alike if len(alike) == 1 else []
-
-    sizes: dict[tuple[str, ...], list[int]] = {}
-    given: list[str] = []
-    for key, value in table.items():
-        names = []
-        for word in _words(key):
-            if not (resolved(word) or all(map(resolved, word))):
-                known = f"the sizes are {', '.join(used)}" if used else "the shapes name none"
-                raise ValueError(f"there is no size {word!r}; {known}")
-            names += resolved(word) or [name for letter in word for name in resolved(letter)]
-        sizes[tuple(names)] = _values(value)
-        given += names
-    if twice := [name for name in used if given.count(name) > 1]:
-        raise ValueError(f"{twice[0]} is given twice")
-    if missing := [name for name in used if name not in given]:
-        raise ValueError(f"no value is given for {', '.join(missing)}")
-    if math.prod(map(len, sizes.values())) > _MOST_CASES:
-        raise ValueError(f"the sweeps make more than {_MOST_CASES} cases")
-    return sizes
-
-
-def _values(value: object) -> list[int]:
-    values: list[int] = []
-    for word in _words(value):
-        first, dots, rest = word.partition("..")
-        last, plus, step = rest.partition("+")
-        if re.fullmatch(r"0\d\d", word):
-            raise ValueError(f"commas part the sizes of a sweep, not thousands; got {value!r}")
-        low = _length(first)
-        high = _length(last) if dots else low
-        if high < low:
-            raise ValueError(f"a sweep must rise; got {word!r}")
-        doubling = [low << shift for shift in range((high // low).bit_length())]
-        values += range(low, high + 1, _length(step))[: _MOST_CASES + 1] if plus else doubling
-    return list(dict.fromkeys(values))
+    if callable(op):
+        return functools.partial(catalog.of_formula, op), []
+    return catalog.find(as_text(op))
 
 
 def _options(value: object, build: catalog.Builder, keeps_case: bool) -> dict[str, Any]:
-    options = _table(value)
+    options = as_table(value)
     if not keeps_case:
         options = {k.lower(): v.lower() if isinstance(v, str) else v for k, v in options.items()}
     _, *parameters = inspect.signature(build).parameters.values()
@@ -301,7 +183,7 @@ def _groups(entry: Mapping[str, Any]) -> list[str]:
     named = {"only": list(GROUPS[:-1]), "skip": []}
     for key in named.keys() & entry.keys():
         with blaming(key):
-            words = _words(entry[key]) if _listed(entry[key]) else []
+            words = as_words(entry[key]) if as_list(entry[key]) else []
             named[key] = [choice(word, GROUPS, "contender") for word in words]
     return [group for group in GROUPS if group in named["only"] and group not in named["skip"]]
 
@@ -312,7 +194,7 @@ def _results(operation: Operation, operands: Sequence[Operand]) -> list[ad.Tenso
         return []
     _check_count(operation.ours, len(operands))
     fakes = [ad.Tensor.fake(ad.FakeTensor(x.shape, x.dtype, "cpu")) for x in operands]
-    return _listed(operation.ours(*fakes))
+    return as_list(operation.ours(*fakes))
 
 
 def _check_count(function: Callable[..., Any], count: int) -> None:

@@ -9,7 +9,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from .case import KEYS, Case, CaseError, blaming, choice, expand, overridden
+from .case import KEYS, Case, CaseError, blaming, expand, overridden
+from .fields import choice
 
 _VERSION = 1
 _HEADER = re.compile(r"""\s*\[\[\s*["']?(\w+)""")
