@@ -380,6 +380,18 @@ def test_products_replay_in_a_graph_and_leak_nothing():
     assert live_after_use() == live_after_use()
 
 
+@pytest.mark.parametrize("spaced", ["a", "b", "out"])
+def test_a_batch_whose_matrices_are_less_aligned_than_its_first(spaced):
+    given = {name: exact((3, 32, 32), seed=seed) for seed, name in enumerate(["a", "b", "out"])}
+    x = {name: put(values, "cuda") for name, values in given.items()}
+    with_gaps = ad.zeros(3, 32 * 32 + 1, device="cuda")[:, :-1].unflatten(1, (32, 32))
+    x[spaced] = with_gaps.copy_(x[spaced])
+    with ad.preferences(library="cublaslt"):
+        explanation = ad.explain(ops.matmul, x["a"], x["b"], out=x["out"])
+    assert [step.library for step in explanation.steps] == ["cuBLASLt"]
+    assert_is(x["out"], wide(given["a"]) @ wide(given["b"]), torch.float32)
+
+
 def between_elements(values):
     """A complex tensor as another library may hand it over: aligned only to its parts."""
     parts = torch.view_as_real(values).flatten()

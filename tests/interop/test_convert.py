@@ -96,7 +96,7 @@ def test_layouts(layout, destination, dtype):
 
 @pytest.mark.sim
 @pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize("dtype", ["float32", "float8_e5m2"])
+@pytest.mark.parametrize("dtype", ["int16", "float32", "complex128", "float8_e5m2"])
 def test_layouts_to_and_from_cupy(layout, dtype, cupy):
     view, values = LAYOUTS[layout][0], sample(dtype)
     theirs = view(make("CuPy", "GPU", values))

@@ -5,6 +5,7 @@ stream, which is the legacy one at first, and strides count bytes. It has no ker
 a cast on the device goes through the host.
 """
 
+import ctypes
 import math
 import operator
 import warnings
@@ -150,14 +151,22 @@ class ndarray:
         current = cuda.get_current_stream().queue(cuda.Device().id)
         if stream != -1 and (stream or arrays.LEGACY) != (current.handle or arrays.LEGACY):
             current.precede(stream or arrays.LEGACY)
-        return self._on().capsule(device, max_version)
+        return self._capsule(device, max_version)
+
+    def _capsule(self, device: tuple[int, int], max_version: tuple[int, int] | None) -> object:
+        array = self._on()
+        # CuPy divides a stride by a `size_t`, so a negative one comes out huge.
+        array.strides = tuple(
+            ctypes.c_int64(x % 2**64 // self.itemsize).value for x in self.strides
+        )
+        return array.capsule(device, max_version)
 
     def _export_to_host(
         self, device: tuple[int, int], max_version: tuple[int, int] | None, copy: bool | None
     ) -> object:
         if device[0] == _dlpack.MANAGED and not copy:
             cuda.get_current_stream().synchronize()
-            return self._on().capsule(device, max_version)  # Still tagged as managed.
+            return self._capsule(device, max_version)  # Still tagged as managed.
         if copy is False:
             raise ValueError("device memory cannot reach the CPU without a copy")
         host = self.get()

@@ -11,9 +11,7 @@ from ..._core.device import CPU
 from ..._core.dlpack import structs
 from ..._core.dlpack.consumer import consume, values_of_pairs
 from ..._core.dtype import BY_NAME, FLOAT8, NOT_IN_NUMPY, PACKED, float4_e2m1fn
-from ..._core.layout import (
-    Shape,
-)
+from ..._core.layout import Shape
 from ..._core.storage import MemoryKind
 from ..._core.tensor import Tensor
 from .adoption import (
@@ -115,9 +113,10 @@ def read_cupy(array: Any, may_copy: bool) -> Tensor:
         raise BufferError(reason)
     # It exports after the current device's stream, whichever device the array is on.
     with array.device:
-        if dtype not in FLOAT8 and dtype not in PACKED:
-            return wrap(ask(array, may_copy), may_copy)
         # It can hold these `ml_dtypes` types, but exports them only as bytes.
-        foreign = ask(array.view(np.uint8), may_copy)
+        as_bytes = dtype in FLOAT8 or dtype in PACKED
+        foreign = ask(array.view(np.uint8) if as_bytes else array, may_copy)
+    # Its export divides strides as unsigned numbers, which ruins the negative ones.
+    strides = tuple([stride // array.itemsize for stride in array.strides])
     flags = foreign.flags | (structs.PADDED if dtype in PACKED else 0)
-    return wrap(foreign._replace(dtype=dtype, flags=flags), may_copy)
+    return wrap(foreign._replace(dtype=dtype, strides=strides, flags=flags), may_copy)
