@@ -19,7 +19,9 @@ from adapter.ops._declare import Declaration
 from adapter.ops._dispatch import Op
 from tests.support import ROOT, run_python
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# The reference comes from the docstrings, whose examples have tests of their own.
+MANUAL = [page for page in (ROOT / "docs").rglob("*.md") if page.parent.name != "reference"]
+PAGES = [ROOT / "README.md", *sorted(MANUAL)]
 # The pages whose fragments, which assume some names, have a test below.
 WITH_FRAGMENTS = ["README", "architecture", "benchmarking", "distributed", "transformers"]
 

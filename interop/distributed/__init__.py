@@ -1,6 +1,6 @@
 """Several processes that share a layer or a contraction. PyTorch moves the bytes.
 
-Start each with `torchrun`, and call `init`. docs/distributed.md is the manual.
+Start each with `torchrun`, and call `init`. docs/drop-in/distributed.md is the manual.
 """
 
 from __future__ import annotations

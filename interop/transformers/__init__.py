@@ -1,4 +1,4 @@
-"""Runs a transformers model on the adapter, with one line. See docs/transformers.md."""
+"""Runs a transformers model on the adapter, with one line. See docs/drop-in/transformers.md."""
 
 from __future__ import annotations
 

@@ -50,5 +50,5 @@ def test_enough_samples_run_and_the_docs_count_them():
     for dtype in database.DTYPES:
         assert counts.run[dtype] >= 0.97 * counts.total[dtype], dtype
     assert [difference.reason for difference, n in counts.skipped.items() if n == 0] == []
-    page = (ROOT / "docs/conformance.md").read_text()
+    page = (ROOT / "docs/ops/conformance.md").read_text()
     assert tally.samples_table(counts) in page and tally.differences_table(counts) in page

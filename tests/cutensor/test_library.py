@@ -289,7 +289,7 @@ print(cutensor.is_available(), cutensor.version())
 @pytest.mark.parametrize("name", cutensor.__all__)
 def test_public_names_are_documented_and_their_examples_run(name):
     assert sorted(x for x in dir(cutensor) if x[0] != "_") == sorted(cutensor.__all__)
-    assert name in (ROOT / "docs/cutensor.md").read_text()
+    assert name in (ROOT / "docs/contractions/cutensor.md").read_text()
     text = getattr(cutensor, name).__doc__
     examples = doctest.DocTestParser().get_doctest(text, {"ad": ad}, name, "", 0)
     assert text and doctest.DocTestRunner().run(examples).failed == 0

@@ -1,4 +1,4 @@
-"""`moe` against the layers of transformers and of ONNX Runtime, called as docs/moe.md says."""
+"""`moe` against the layers of transformers and of ONNX Runtime, called as docs/ops/moe.md says."""
 
 import importlib
 

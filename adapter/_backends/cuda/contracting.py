@@ -1,4 +1,4 @@
-"""Chooses how a contraction runs. docs/matmul.md states the rules."""
+"""Chooses how a contraction runs. docs/contractions/matmul.md states the rules."""
 
 from __future__ import annotations
 
