@@ -1,4 +1,4 @@
-"""How many samples run. `python -m tests.conformance.tally` prints docs/ops/conformance.md's tables."""
+"""How many samples run. As a script, it prints the tables of docs/ops/conformance.md."""
 
 from collections import Counter
 from typing import NamedTuple

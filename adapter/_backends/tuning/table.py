@@ -1,4 +1,4 @@
-"""The tuning file of one device and its library versions. docs/contractions/tuning.md gives the format."""
+"""The tuning file of one device and its library versions. See docs/contractions/tuning.md."""
 
 from __future__ import annotations
 
