@@ -43,7 +43,7 @@ def _reflected(name: str) -> Callable[..., Tensor]:
 def _left_operand(op: str, other: TensorLike | complex) -> TensorLike | complex:
     # Python also comes here for `theirs += ours`, which would then quietly write nothing.
     # NumPy refuses that by itself.
-    if hasattr(other, "__dlpack__") and not isinstance(other, np.ndarray | np.generic):
+    if hasattr(other, "__dlpack__") and not isinstance(other, Tensor | np.ndarray | np.generic):
         raise TypeError(
             f"{op}: a {type(other).__module__}.{type(other).__name__} cannot be the left operand "
             f"of an operator on a Tensor; use ops.{op} or ops.{op}_"

@@ -54,6 +54,12 @@ def test_numbers_on_the_left_of_floats(device):
     assert_equal(16 ** put(x, device), torch.tensor([4, 1 / 256, 65536]))
 
 
+def test_a_reflected_operator_called_by_name_takes_a_tensor():
+    x, y = torch.tensor([1.0, 2.0]), torch.tensor([8.0, 3.0])
+    for name in ("__rsub__", "__rtruediv__", "__rpow__", "__rmatmul__"):
+        assert_equal(getattr(put(x, "cpu"), name)(put(y, "cpu")), getattr(x, name)(y))
+
+
 def test_tensors_are_unequal_to_other_things_and_hash_by_identity():
     x, y = ad.ones(2), ad.ones(2)
     for other in (None, "x", ..., object):
