@@ -15,7 +15,8 @@ from .fake import NO_MEMORY
 from .layout import Layout
 from .queue import HOST
 from .scopes import detours
-from .tensor import Tensor
+from .storage import Storage
+from .tensor import Tensor, make_tensor
 from .value import Buffer, Number, Value
 
 if TYPE_CHECKING:
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
 Plan = Callable[..., Any]
 # Python compiles a closure in quadratic time, so a plan with more values has them as globals.
 _MOST_CLOSED_OVER = 1024
+# Compiling the lines that wrap a result takes thirty times as long as running them.
+MOST_RESULTS_IN_LINE = 1024
 
 
 def write_plan(recipe: Recipe, detour: Callable[..., Any] | None = None) -> Plan:
@@ -123,18 +126,28 @@ class PlanWriter:
         ]
         return name
 
+    def _wrap_all(self) -> str:
+        results = list(zip(self._recipe.results, self._recipe.layouts, strict=True))
+        if len(results) > MOST_RESULTS_IN_LINE and len({x.buffer for x, _ in results}) == 1:
+            first = results[0][0]
+            pieces = self.bind([(layout, x.offset - first.offset) for x, layout in results])
+            storage = self._storages[first.buffer]
+            return f"{self.bind(_views)}({storage}, {self._operand(first)}, {pieces})"
+        names = [self._wrap(x, layout, f"result{i}") for i, (x, layout) in enumerate(results)]
+        return f"({' '.join(f'{n},' for n in names)})" if self._recipe.returns_tuple else names[0]
+
     def finish(self, first_parameter: str) -> Plan:
-        results = enumerate(zip(self._recipe.results, self._recipe.layouts, strict=True))
-        names = [self._wrap(result, layout, f"result{i}") for i, (result, layout) in results]
-        returned = (
-            f"({' '.join(f'{n},' for n in names)})" if self._recipe.returns_tuple else names[0]
-        )
+        returned = self._wrap_all()
         lines = (*self._lines, f"return {returned}")
         parameters = first_parameter + self._parameters
         if len(self._bound) <= _MOST_CLOSED_OVER:
             return _compile(len(self._bound), parameters, lines)(*self._bound)
         bound = {f"bound{index}": value for index, value in enumerate(self._bound)}
         return _compile.__wrapped__(0, parameters, lines, **bound)()
+
+
+def _views(storage: Storage, address: int, pieces: list[tuple[Layout, int]]) -> tuple[Tensor, ...]:
+    return tuple([make_tensor(layout, address + offset, storage) for layout, offset in pieces])
 
 
 @functools.lru_cache(maxsize=1024)

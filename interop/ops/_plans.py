@@ -15,7 +15,7 @@ from adapter._core import host_memory
 from adapter._core.device import CPU, Device
 from adapter._core.dtype import DType
 from adapter._core.layout import Layout, byte_span, round_up
-from adapter._core.plan import Plan, PlanWriter
+from adapter._core.plan import MOST_RESULTS_IN_LINE, Plan, PlanWriter
 from adapter._core.qtensor import QuantizedLayout
 from adapter._core.recipe import Recipe
 from adapter._core.scopes import detours
@@ -150,6 +150,8 @@ class _CallerPlanWriter(PlanWriter):
         recipe, is_gpu = self._recipe, self._device is not CPU
         if self._program.backend.is_fake:
             raise BufferError("an argument is fake")
+        if len(recipe.results) > MOST_RESULTS_IN_LINE:
+            raise BufferError("it has too many results")
         if is_gpu and {*map(self._frameworks.get, recipe.written), *self._frameworks.values()} != {
             self._lender
         }:

@@ -182,7 +182,8 @@ def _is_accepted(name, arguments, device, number):
     tensors = found_in(arguments)
     if any(x.layout == "fake" for x in tensors) or found_in(arguments, np.ndarray):
         return True
-    if any(x.layout in VIEWS for x in tensors):
+    # A DeviceTensor takes the whole storage, which is smaller for the copy.
+    if any(x.layout in VIEWS for x in tensors) and name != "DeviceTensor":
         again("a view differs from its copy", name, operands.dense(arguments))
     # That mode allows a device to round x, in its own way.
     if device != "cpu" and arguments.get("compute_mode") != "int8":

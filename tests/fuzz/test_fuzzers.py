@@ -43,10 +43,15 @@ def test_every_function(device, share):
 
 @pytest.mark.full
 @pytest.mark.parametrize("share", range(SHARES))
-@pytest.mark.parametrize("fuzzer", ["sweep", "mixed_dtypes"])
-def test_every_parameter(fuzzer, share):
-    counts = fuzz(fuzzer, "cpu", sweep.NAMES[share::SHARES], range(10_000))
+def test_every_parameter(share):
+    counts = fuzz("sweep", "cpu", sweep.NAMES[share::SHARES], range(10_000))
     assert counts["accepted"] and counts["refused"]
+
+
+@pytest.mark.full
+def test_every_tensor_in_every_kind_of_dtype():
+    counts = fuzz("mixed_dtypes", "cpu", sweep.NAMES, range(10_000))
+    assert min(counts["accepted"], counts["refused"]) > counts.total() / 10
 
 
 @pytest.mark.parametrize("cases", [20, pytest.param(5000, marks=pytest.mark.full)])

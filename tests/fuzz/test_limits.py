@@ -7,9 +7,10 @@ import pytest
 import torch
 
 import adapter as ad
+import interop.ops
 from adapter import ops
 from tests.fuzz.mutations import Cyclic
-from tests.support import quick_on_cpu
+from tests.support import put, quick_on_cpu
 
 
 def fake(*shape):
@@ -111,6 +112,30 @@ def test_a_deviation_may_be_a_tensor_of_integers(device):
 def test_thousands_of_pieces_and_operands():
     pieces = ad.arange(2000).split(1)
     assert ops.cat(pieces[::-1]).tolist() == list(range(2000))[::-1]
+
+
+def test_thousands_of_pieces_are_views_like_pytorchs(device):
+    whole = torch.arange(3 * 4500).reshape(3, 4500)
+    for shift in (0, 64):  # The second call repeats the plan at another address.
+        x, theirs = put(whole, device)[1:, shift : shift + 4001], whole[1:, shift : shift + 4001]
+        pieces, expected = x.split(3, 1), theirs.split(3, 1)
+        assert [(p.shape, p.stride(), p.data_ptr() - x.data_ptr()) for p in pieces] == [
+            (p.shape, p.stride(), p.data_ptr() - theirs.data_ptr()) for p in expected
+        ]
+        del x
+        assert pieces[-1].tolist() == expected[-1].tolist()
+
+
+def test_thousands_of_pieces_when_fake_traced_captured_or_the_callers():
+    x = torch.arange(2001.0)
+    assert [p.shape for p in fake(2001).split(1)] == [(1,)] * 2001
+    with ad.tracing():
+        traced = ops.mul(x, 2).split(1)
+    captured = ad.capture(lambda x: (x * 2).split(1))
+    callers = [interop.ops.split(2 * x, 1) for _ in range(2)]
+    for pieces in (traced, captured(x), captured(x), *callers):
+        assert [p.item() for p in pieces] == (2 * x).tolist()
+    assert type(callers[1][0]) is torch.Tensor
 
 
 def test_a_message_does_not_quote_all_of_a_huge_argument():

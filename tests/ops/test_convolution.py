@@ -136,6 +136,15 @@ def test_sums_and_rows_longer_than_a_block(device):
     check_deformed(device, plain((1, 300), (1, 2)), (1, 2, 2))
 
 
+@pytest.mark.parametrize(("stride", "dilation"), [(1, 1), (7, 1), (60, 1), (1, 3), (4, 6), (6, 2)])
+def test_a_transposed_kernel_far_longer_than_x(device, stride, dilation):
+    g = plain((1, 2), (40, 1), stride, padding=1)
+    g.dilation = [dilation] * 2
+    check_transposed(device, g, (2, 1, 1))
+    g.space, g.taps = (2, 1), (1, 300)
+    check_transposed(device, g, (2, 1, 1))
+
+
 @pytest.fixture
 def small_pieces(monkeypatch):
     forget_plans()

@@ -226,7 +226,13 @@ def _taps_at(
 
     With each come its place at `start`, and the range of those positions for which places exist.
     """
-    for tap in loop(0, window.size):
+    # Trying every tap would make a long or widely strided kernel quadratic.
+    lowest = larger(start - window.position(places - 1, 0), 0)
+    highest = larger(start - window.position(1 - integer(count), 0), 0)
+    is_plain = window.dilation.equals(1)
+    begin = select(is_plain, larger(highest % window.stride, lowest), lowest // window.dilation)
+    end = smaller(highest // window.dilation + 1, window.size)
+    for tap in loop(begin, end, select(is_plain, window.stride, 1)):
         distance = start - window.position(0, tap)
         steps = abs(distance) // window.stride
         place = select(distance < 0, -steps, steps)

@@ -101,8 +101,18 @@ DEVICE void sample(Extents<9> extents, int64 channels, Space space, Windows wind
 // Calls `visit(tap, place)` for each tap that lies at `position`.
 template <class Visit>
 DEVICE void for_taps_at(const Window& window, int64 position, int64 places, Visit visit) {
+  // Trying every tap would make a long or widely strided kernel quadratic.
+  int64 highest = position - window.position(0, 0);
+  int64 tap = larger<int64>(position - window.position(places - 1, 0), 0), step = 1;
+  if (highest < 0) return;
+  if (window.dilation == 1) {
+    tap = larger(tap, take_digit(highest, window.stride));
+    step = window.stride;
+  } else {
+    take_digit(tap, window.dilation);
+  }
 #pragma unroll 1
-  for (int64 tap = 0; tap < window.size; ++tap) {
+  for (; tap < window.size; tap += step) {
     int64 place = position - window.position(0, tap);
     if (place < 0) break;
     if (take_digit(place, window.stride) == 0 && place < places) visit(tap, place);
