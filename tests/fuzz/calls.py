@@ -18,6 +18,7 @@ from tests.fuzz.verdicts import Fault, judge_refusal, memory_cap
 
 TENSORS = ad.Tensor | ad.QTensor
 UNSET = {"empty", "empty_like"}
+SPECTRA = {"ops.rfft", "ops.stft"}
 TOLERANCES = {ad.bfloat16: 3e-2, ad.float16: 4e-3}
 GUARDS = Guards()
 NAMES = seeds.NAMES
@@ -149,6 +150,13 @@ def _require_same(kind, first, second, arguments):
             raise Fault(kind, f"{expected[~same][:3]} became {actual[~same][:3]}")
 
 
+def _spoilt_alike(outcome):
+    """Which parts of a spectrum an infinity makes NaN is up to the algorithm; see the limits."""
+    if isinstance(outcome, str):
+        return outcome
+    return [(x, z if z is None else np.where(np.isfinite(z), z, np.nan)) for x, z in outcome]
+
+
 def _is_moderate(arguments):
     """With huge terms, the order of a sum decides between a number, infinity and NaN."""
     numbers = found_in(arguments, float | int)
@@ -175,8 +183,11 @@ def _is_accepted(name, arguments, device, number):
     def again(kind, name, arguments, device=device, how=_at_once):
         # Other fresh memory shows up a result that is not all written.
         second = run(name, arguments, device, at_end=False, filler=0x41, how=how)
+        pair = first, second
+        if name in SPECTRA and kind == "the CPU differs":
+            pair = map(_spoilt_alike, pair)
         if name not in UNSET and (_is_moderate(arguments) or kind == "a repeat differs"):
-            _require_same(kind, first, second, arguments)
+            _require_same(kind, *pair, arguments)
 
     again("a repeat differs", name, arguments)
     tensors = found_in(arguments)

@@ -94,3 +94,13 @@ def test_equal_rates_copy_and_nothing_stays_nothing():
 def test_bad_input(call, error, message):
     with pytest.raises(error, match=message):
         call(ad.ones(8))
+
+
+@pytest.mark.parametrize("length", [32, 131, 600])
+@pytest.mark.parametrize("value", [-math.inf, math.nan])
+def test_a_value_that_is_not_finite_spoils_each_bin_of_its_own_row(device, length, value):
+    x = randn(3, length)
+    x[1, 5] = value
+    found, expected = put(x, device).rfft(), torch.fft.rfft(x.double())
+    assert torch.equal(get(found).isfinite(), expected.isfinite())
+    assert_spectrum(found[::2], expected[::2], torch.float32)
