@@ -4,6 +4,7 @@ import contextlib
 import gc
 import itertools
 import sys
+import weakref
 
 import numpy as np
 import pytest
@@ -158,7 +159,8 @@ def is_finalizing(frame):
     """Python drops what a finalizer raises. Closing a generator looks like entering it."""
     if frame.f_code.co_name == "<genexpr>":
         return True
-    while frame and frame.f_code.co_name not in ("__del__", "remove", "_remove", "cb"):
+    names, finalize = ("__del__", "remove", "_remove", "cb"), weakref.finalize.__call__.__code__
+    while frame and frame.f_code.co_name not in names and frame.f_code is not finalize:
         frame = frame.f_back
     return frame is not None
 

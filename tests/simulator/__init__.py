@@ -17,6 +17,9 @@ import functools
 import importlib.util
 import os
 from collections.abc import Iterator
+from pathlib import Path
+
+from cuda.pathfinder import find_nvidia_header_directory
 
 from ._build import CACHE, CUBLASLT, CUTENSOR, DRIVER, EMPTY_CUTENSOR, build
 
@@ -86,6 +89,18 @@ def _cutensor_libraries(is_present: bool) -> list[str]:
     return [str(build() / EMPTY_CUTENSOR)] if is_installed else []
 
 
+def _for_pytorch() -> list[str]:
+    """A CUDA build of PyTorch cannot load without symbols that only the real cuBLASLt has.
+
+    That comes after the stand-in, which so still answers every call that it knows.
+    """
+    torch = importlib.util.find_spec("torch")
+    if not (torch and Path(torch.origin).with_name("lib").joinpath("libtorch_cuda.so").exists()):
+        return []
+    toolkit = Path(find_nvidia_header_directory("cublas")).parent
+    return [str(path) for path in toolkit.glob(f"lib*/{CUBLASLT}")]
+
+
 def install(*, cutensor: bool = True) -> None:
     """Builds the stand-ins if need be, and loads them. Call it before the bindings' first use.
 
@@ -96,7 +111,7 @@ def install(*, cutensor: bool = True) -> None:
     cutensor = cutensor and os.environ.get("SIMULATOR_CUTENSOR") != "0"
     if not cutensor and hasattr(ctypes.CDLL(None), "cutensorCreate"):
         raise RuntimeError("cuTENSOR is already loaded, so this process cannot be without it")
-    for path in _cutensor_libraries(cutensor):
+    for path in _cutensor_libraries(cutensor) + _for_pytorch():
         ctypes.CDLL(path, ctypes.RTLD_GLOBAL)
 
 
@@ -110,9 +125,10 @@ def environment(
         kept = [entry for entry in inherited if entry and "libcutensor" not in entry]
         return ":".join([*entries, *kept])
 
+    optional = _cutensor_libraries(cutensor) + _for_pytorch()
     return {
         # Preloaded, since the bindings would find the real cuBLASLt's wheel before any search path.
-        "LD_PRELOAD": prepend("LD_PRELOAD", DRIVER, CUBLASLT, *_cutensor_libraries(cutensor)),
+        "LD_PRELOAD": prepend("LD_PRELOAD", DRIVER, CUBLASLT, *optional),
         "LD_LIBRARY_PATH": prepend("LD_LIBRARY_PATH", str(build())),
         "ADAPTER_CACHE_DIR": _kernel_cache(),
         "SIMULATOR_DEVICES": str(devices),
