@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from . import ops
 from ._core.errors import named_errors
 from ._core.layout import MAX_RANK
@@ -22,8 +24,8 @@ def tensordot(
     >>> ad.tensordot(ad.ones(2, 3), ad.ones(3, 4), 1).shape
     (2, 4)
     """
-    if isinstance(axes, int) and 0 <= axes <= MAX_RANK:
-        axes = list(range(-axes, 0)), list(range(axes))
+    if isinstance(axes, int | np.integer) and 0 <= axes <= MAX_RANK:
+        axes = list(range(-int(axes), 0)), list(range(axes))
     if not isinstance(axes, tuple | list) or len(axes) != 2:
         wanted = f"a count of at most {MAX_RANK} or a pair"
         raise ValueError(f"tensordot: axes must be {wanted}; got {axes!r:.80}")

@@ -6,6 +6,8 @@ import contextlib
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from .._backends import backend_for
 from .._core.cutensor_options import (
     ALGORITHMS,
@@ -116,11 +118,11 @@ def preferences(
 
 
 def as_count(name: str, value: object, most: int) -> int:
-    if not isinstance(value, int) or isinstance(value, bool):
+    if not isinstance(value, int | np.integer) or isinstance(value, bool):
         raise TypeError(f"{name} must be an int; got {value!r:.80}")
     if not 0 <= value <= most:
         raise ValueError(f"{name} must be from 0 to {most}; got {value}")
-    return value
+    return int(value)
 
 
 def gpu_of(device: Device | str) -> Gpu:

@@ -65,7 +65,8 @@ class Resizing(NamedTuple):
         if self.kernel == "linear":
             return np.where(distance < 1, 1 - distance, 0)
         near, far = cubic_pieces(distance, sharpness)
-        return np.where(distance < 1, near, np.where(distance < 2, far, 0))
+        weight: Array = np.where(distance < 1, near, np.where(distance < 2, far, 0))
+        return weight
 
 
 def cubic_pieces(distance: Any, sharpness: float) -> tuple[Any, Any]:

@@ -176,7 +176,8 @@ def _filter_weights(
         window = np.cos(np.pi / 2 * along) ** 2
     else:
         window = np.i0(beta * np.sqrt(1 - along**2)) / np.i0(beta)
-    return np.where(along < 1, cutoff * np.sinc(times) * window, 0).astype(dtype)
+    weights: Array = np.where(along < 1, cutoff * np.sinc(times) * window, 0)
+    return weights.astype(dtype)
 
 
 def _frames(signal: Value, count: int, length: int, hop: int) -> Value:

@@ -20,7 +20,7 @@ from ._from_values import tensor
 from ._generated import cast, copy_, fill_
 from ._options import as_option
 from ._placement import to
-from ._sources import is_array
+from ._sources import is_array, speaks_dlpack
 
 _VIEW = Op("index", "_slicing.subscript")
 _ASSIGN = Op("assign_", "_conversion.assign")
@@ -172,7 +172,7 @@ def _entries(subscript: Any) -> tuple[Any, ...]:
 def _entry(entry: Any) -> Any:
     if type(entry) is int or entry is None or entry is ...:
         return entry
-    if isinstance(entry, list | tuple | range | bool | np.bool_) or hasattr(entry, "__dlpack__"):
+    if isinstance(entry, list | tuple | range | bool | np.bool_) or speaks_dlpack(entry):
         return INDICES
     if not hasattr(type(entry), "__index__"):
         with named_errors("index"):

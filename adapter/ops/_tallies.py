@@ -13,7 +13,7 @@ from ._counting import awaited_total
 from ._dispatch import Op
 from ._exchange import as_tensor
 from ._options import as_int, as_option
-from ._sources import is_array
+from ._sources import is_array, speaks_dlpack
 
 _GROUPED = Op("unique", "_runs.grouped")
 _RUN_STEPS = {
@@ -112,7 +112,7 @@ def histogram(
             given = as_tensor(bins, "bins")
             edges = _generated.cast(given, given.dtype, force_copy=True)
         else:
-            count = as_tensor(bins, "bins").item() if hasattr(bins, "__dlpack__") else bins
+            count = as_tensor(bins, "bins").item() if speaks_dlpack(bins) else bins
             if not isinstance(range, list | tuple):
                 edges = _EVEN_EDGES.call(x, count, range, None, None)
             elif len(range) == 2 and None not in range:

@@ -23,7 +23,7 @@ from .._core.scopes import current_device, refuse_capture, scopes
 from .._core.state import run_traced_readers
 from .._core.storage import MemoryKind, Storage
 from .._core.tensor import Tensor, make_tensor
-from ._options import as_int
+from ._options import as_int, as_option
 
 
 def allocate(shape: Shape, dtype: DType, device: Device, fake: bool = False) -> Tensor:
@@ -39,7 +39,8 @@ def allocate(shape: Shape, dtype: DType, device: Device, fake: bool = False) -> 
 
 def allocate_storage(nbytes: int, device: Device | str | None) -> Storage:
     with named_errors("Storage"):
-        if as_int("nbytes", nbytes) < 0:
+        nbytes = as_int("nbytes", as_option("nbytes", nbytes))
+        if nbytes < 0:
             raise ValueError(f"nbytes must not be negative; got {nbytes}")
         refuse_capture("Storage", "makes memory that a replay would not")
         target = current_device() if device is None else Device(device)

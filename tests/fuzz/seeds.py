@@ -12,6 +12,7 @@ import functools
 import inspect
 import operator
 import pickle
+from numbers import Integral
 from unittest import mock
 
 import numpy as np
@@ -36,7 +37,7 @@ def _sparse(x, sections, coordinates, y, other_sections):
 
 
 def _blocks(sections, coordinates, block):
-    if isinstance(coordinates, tuple) and all(type(n) is int for n in coordinates):
+    if isinstance(coordinates, tuple) and all(isinstance(n, Integral) for n in coordinates):
         return ad.cutensor.BlockSparseTensor(sections, {coordinates: block}).to_dense()
     return ad.cutensor.BlockSparseTensor(sections, coordinates).to_dense()
 
@@ -168,6 +169,15 @@ _TEMPLATES = [
     _each("ops.qlinear_woq", x=f("M k*block"), weight=quantized("N k*block"), bias=_ROW,
           compute_mode=value("'int8' if c == 1 else 'exact_fp'")),
     _each("ops.qmatmul_woq", x=f("M K"), other=quantized("K n*block"), bias=f("n*block")),
+    _each("ops.qlinear_woq_", out=f("M N"), x=f("M k*block"), weight=quantized("N k*block")),
+    _each("ops.qmatmul_woq_", out=f("M n*block"), x=f("M K"), other=quantized("K n*block")),
+    # The results of their plain forms' examples would not fit into x.
+    _each("ops.mul_ ops.div_ ops.atan2_", x=f("M N"), other=f("N")),
+    _each("ops.acos_ ops.acosh_ ops.asin_ ops.asinh_ ops.atan_ ops.cos_ ops.cosh_ ops.deg2rad_ "
+          "ops.erf_ ops.erfc_ ops.exp_ ops.log_ ops.log10_ ops.log1p_ ops.log2_ ops.rad2deg_ "
+          "ops.reciprocal_ ops.rsqrt_ ops.sigmoid_ ops.sin_ ops.sinh_ ops.sqrt_ ops.tan_ ops.tanh_",
+          x=f("M N")),
+    _each("Tensor.item", self=f("1 1")),
     _each("ops.qconv2d_woq", x=f("b block H+2 w+2"), weight=quantized("N block k l"), bias=_ROW),
     _each("ops.quantize_to_scheme", x=f("M k*block"), scheme=value("scheme")),
     _each("ops.quantize ops.quantize_dequantize", x=f("M N"), block_size=value("K"),

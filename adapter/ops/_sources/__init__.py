@@ -31,6 +31,11 @@ def is_array(value: object) -> bool:
     return any(hasattr(value, name) for name in _PROTOCOLS) or bool(structs.has_buffer(value))
 
 
+def speaks_dlpack(value: object) -> bool:
+    """In newer releases NumPy's scalars have the method too, but here they stay numbers."""
+    return hasattr(value, "__dlpack__") and not isinstance(value, _NO_ARRAYS)
+
+
 def read(source: Any, may_copy: bool) -> Tensor | None:
     """None if the source is no array."""
     if isinstance(source, np.ndarray):
